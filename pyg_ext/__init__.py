@@ -1,0 +1,1 @@
+"""Graphormer, HetGT and ClusterSCL for PyTorch Geometric."""
