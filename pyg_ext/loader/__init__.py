@@ -1,0 +1,5 @@
+"""Batch samplers."""
+
+from .size_sampler import SizeBatchSampler
+
+__all__ = ["SizeBatchSampler"]

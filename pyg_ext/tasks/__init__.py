@@ -1,0 +1,8 @@
+"""Whole jobs, on Lightning. They need the `train` extra."""
+
+from .._extras import needs_extra
+
+with needs_extra("train"):
+    from .graphs import fit_graph_predictor
+
+__all__ = ["fit_graph_predictor"]
