@@ -46,3 +46,9 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise ValueError(f"{path} must hold a JSON object")
     return content
+
+
+def check_format_version(content: dict[str, Any], newest: int, path: Path) -> None:
+    version = content.get("format_version")
+    if not isinstance(version, int) or not 1 <= version <= newest:
+        raise ValueError(f"{path} has format version {version!r}, but this pyg_ext reads up to {newest}: upgrade it")

@@ -4,5 +4,6 @@ from .._extras import needs_extra
 
 with needs_extra("train"):
     from .graphs import fit_graph_predictor
+    from .runs import load_run
 
-__all__ = ["fit_graph_predictor"]
+__all__ = ["fit_graph_predictor", "load_run"]

@@ -54,7 +54,8 @@ class GraphBatches:
             ids = self._ids[positions]
             batch = Data(x=self._gather("x", ids), edge_attr=self._gather("edge_attr", ids))
             shifts = torch.from_numpy(offsets(sizes.numpy())[:-1]).repeat_interleave(self._counts("edge_index", ids))
-            batch.edge_index = self._gather("edge_index", ids, dim=1) + shifts
+            batch.edge_index = self._gather("edge_index", ids, dim=1)
+            batch.edge_index += shifts
             batch.batch = torch.repeat_interleave(sizes)
         batch.position = torch.tensor(positions)
         return batch if self.prepare is None else self.prepare(batch)
@@ -82,7 +83,7 @@ def _essentials(graph: Data, where: str, with_structure: bool) -> Data:
         if getattr(graph, key, None) is None:
             raise ValueError(f"{where} has no '{key}'")
     kept = {key: torch.as_tensor(graph[key]) for key in _KEYS if getattr(graph, key, None) is not None}
-    labels = {key: kept[key].flatten() for key in ("y", "y_bound") if key in kept}
+    labels: dict[str, Tensor] = {key: kept[key].flatten() for key in ("y", "y_bound") if key in kept}
     return Data(**{**kept, **labels}) if with_structure else Data(x=torch.empty(len(graph.x), 0), **labels)
 
 

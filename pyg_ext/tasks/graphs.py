@@ -181,7 +181,8 @@ class GraphTask(Task):
             yield loss()
             return
         # FLAG (Kong et al., arXiv:2010.09891): each pass trains on a perturbation, and then worsens it.
-        width, radius = self.model.get_submodule("layers.0.qkv").in_features, options.flag_radius
+        assert isinstance(self.model, Graphormer)
+        width, radius = self.model.hidden_channels, options.flag_radius
         limit = radius / width**0.5 if radius else options.flag_step_size
         delta = torch.empty(len(batch.x), width, device=self.device).uniform_(-limit, limit)
         for _ in range(options.flag_steps):

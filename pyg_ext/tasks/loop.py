@@ -21,6 +21,7 @@ from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
 from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 from torch.utils.data import DataLoader
@@ -243,7 +244,7 @@ def check_same_settings(saved: dict[str, Any], now: dict[str, Any], where: Path 
 
 def is_main_process() -> bool:
     """Whether this process writes the results. It is known before training starts."""
-    return bool(lightning.pytorch.utilities.rank_zero_only.rank == 0)
+    return getattr(rank_zero_only, "rank", 0) == 0
 
 
 def _with_positions(collate: Callable[[list[int]], Any], positions: list[int]) -> tuple[list[int], Any]:

@@ -57,7 +57,7 @@ def _matmul(memory: Array, out: Matrix, left: Matrix, right: Matrix, shape: Matr
 
 @kernel
 def _matrix_after(previous: Matrix, previous_rows: int, columns: int) -> Matrix:
-    return previous[0] + previous_rows * previous[1], columns * LANES, np.intp(LANES)
+    return previous[0] + previous_rows * previous[1], columns * LANES, LANES
 
 
 @kernel

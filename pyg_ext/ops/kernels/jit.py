@@ -40,7 +40,7 @@ def threaded_kernel(function: Callable[..., Any]) -> Any:
 @kernel
 def _balance(ptr: np.ndarray, threads: int) -> np.ndarray:
     sizes = ptr[1:] - ptr[:-1]
-    total = np.int64(0)
+    total = 0
     for size in sizes:
         total += size * (size + _NODE_COST)
     parts = max(1, min(threads, total // _MIN_PAIRS_PER_THREAD))

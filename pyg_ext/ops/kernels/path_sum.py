@@ -81,8 +81,8 @@ def all_paths(
                     store(sums, node * LANES, value)
                 for index in range(found):
                     step = found - 1 - index if transpose else index
-                    node, edge, share = np.int64(steps[step, 0]), steps[step, 1], splat(sums, shares[step])
-                    near, far, hop = node * LANES, targets[edge] * LANES, distance[node]
+                    before, edge, share = np.int64(steps[step, 0]), steps[step, 1], splat(sums, shares[step])
+                    near, far, hop = before * LANES, targets[edge] * LANES, distance[before]
                     term = (columns[edge] * max_hops + hop) * heads + head
                     if transpose:
                         value = share * load(sums, far)
