@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from .._checks import check_choice, check_count, describe, is_integer
 from ..ops.kernels.search import UNREACHABLE
 from ..ops.layout import PairLayout
+from ..ops.lookup import lookup
 from ..ops.path_sum import path_sum
 from ..ops.structure import Structure
 from .features import FeatureSpec, as_floats, feature_embedding, plain_spec
@@ -16,7 +17,7 @@ from .features import FeatureSpec, as_floats, feature_embedding, plain_spec
 
 @torch.compiler.disable
 def _capped(name: str, values: Tensor, lowest: int, cap: int, length: int | None = None) -> Tensor:
-    """Table rows for `values`: `lowest` is row 0, and everything from `cap` up shares the top row."""
+    """Table rows, `[rows, 1]`, for `values`: `lowest` is row 0, and everything from `cap` up shares the top row."""
     if (
         not isinstance(values, Tensor)
         or values.dim() != 1
@@ -26,7 +27,7 @@ def _capped(name: str, values: Tensor, lowest: int, cap: int, length: int | None
         raise ValueError(f"'{name}' must be integers of shape [{length or 'rows'}], not {describe(values)}")
     if len(values) and values.min() < lowest:
         raise ValueError(f"'{name}' holds {int(values.min())}, but its lowest allowed value is {lowest}")
-    return values.long().clamp(max=cap) - lowest
+    return values.to(torch.long, copy=True).clamp_(max=cap).sub_(lowest)[:, None]
 
 
 class CentralityEncoding(nn.Module):
@@ -56,7 +57,7 @@ class CentralityEncoding(nn.Module):
         be undirected, so that it equals `in_degree`."""
         in_rows = _capped("in_degree", in_degree, 0, self.max_degree, x.size(0))
         out_rows = in_rows if out_degree is None else _capped("out_degree", out_degree, 0, self.max_degree, x.size(0))
-        return x + self.in_weight.index_select(0, in_rows) + self.out_weight.index_select(0, out_rows)
+        return x + lookup(self.in_weight, in_rows) + lookup(self.out_weight, out_rows)
 
     def extra_repr(self) -> str:
         return f"{self.in_weight.size(1)}, max_degree={self.max_degree}"
@@ -89,7 +90,7 @@ class SpatialEncoding(nn.Module):
 
     def forward(self, spd: Tensor) -> Tensor:
         """Maps `spd`, `[P]`, to `[P, heads]`."""
-        return self.weight.index_select(0, _capped("spd", spd, UNREACHABLE, self.max_dist))
+        return lookup(self.weight, _capped("spd", spd, UNREACHABLE, self.max_dist))
 
     def extra_repr(self) -> str:
         return f"{self.weight.size(1)}, max_dist={self.max_dist}"

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from numbers import Integral
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.nn import Linear
 
 from .._checks import check_count, describe, is_integer
+from ..ops.lookup import lookup
 
 FeatureSpec = int | Sequence[int]
 
@@ -75,7 +75,7 @@ class CategoricalFeatures(nn.Module):
         nn.init.normal_(self.weight, std=len(self.counts) ** -0.5)  # the sum has unit variance
 
     def forward(self, features: Tensor) -> Tensor:
-        return F.embedding_bag(self._rows(features), self.weight, mode="sum")
+        return lookup(self.weight, self._rows(features))
 
     @torch.compiler.disable
     def _rows(self, features: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from ..ops.attention import check_bias, share_bias
 from ..ops.dropout import dropout
 from ..ops.kernels.search import UNREACHABLE
 from ..ops.layout import PairLayout, TokenLayout, resolve_layout
+from ..ops.lookup import lookup
 from ..ops.path_search import DEFAULT_MAX_NODES, check_max_nodes
 from ..ops.structure import Structure
 from .encodings import StructuralEncodings, reset_children
@@ -168,14 +169,13 @@ class Graphormer(nn.Module):
             x = x + node_emb
         bias = self._bias(structure, edge_attr, attn_bias, x)
         if self.token is not None and tokens is not None:
-            x, bias = self.token(x, bias, tokens)
+            x, bias = self.token(x, x.new_zeros(layout.num_pairs, 1) if bias is None else bias, tokens)
             layout = tokens.layout
         x = dropout(self.embedding_norm(x), self.input_dropout, self.training)
         shared_bias = share_bias(bias, layout, x)
-        for layer in self.layers:
+        for layer in list(self.layers)[:-1]:
             x = layer(x, shared_bias, layout=layout)
-
-        x = self.final(x if tokens is None else x.index_select(0, tokens.tokens))
+        x = self.final(self.layers[-1](x, shared_bias, layout=layout, rows=None if tokens is None else tokens.tokens))
         if self.readout in ("mean", "sum"):
             graphs = layout.per_node(torch.arange(layout.num_graphs, device=x.device))
             x = scatter(x, graphs, dim_size=layout.num_graphs, reduce=self.readout)
@@ -227,10 +227,7 @@ class GraphToken(nn.Module):
         nn.init.normal_(self.state, std=0.02)
         nn.init.zeros_(self.link_bias)
 
-    def forward(self, x: Tensor, bias: Tensor | None, tokens: TokenLayout) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, bias: Tensor, tokens: TokenLayout) -> tuple[Tensor, Tensor]:
         """Moves `x`, `[N, channels]`, and `bias`, `[P, heads]` or `[P, 1]`, into the layout with tokens."""
-        x = self.state.expand(tokens.layout.num_nodes, -1).index_copy(0, tokens.nodes, x.to(self.state.dtype))
-        links = self.link_bias.expand(tokens.layout.num_pairs, -1)
-        if bias is None:
-            return x, links.index_fill(0, tokens.pairs, 0)
-        return x, links.index_copy(0, tokens.pairs, bias.to(links.dtype).expand(-1, links.size(1)))
+        bias = torch.cat([bias.expand(-1, self.link_bias.size(0)), self.link_bias[None]])
+        return lookup(torch.cat([x, self.state[None]]), tokens.nodes), lookup(bias, tokens.pairs)

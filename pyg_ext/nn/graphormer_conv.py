@@ -69,6 +69,7 @@ class GraphormerLayer(nn.Module):
         batch: Tensor | None = None,
         *,
         layout: PairLayout | None = None,
+        rows: Tensor | None = None,
         return_attention_weights: bool | None = None,
     ) -> LayerOutput:
         """Args:
@@ -76,6 +77,7 @@ class GraphormerLayer(nn.Module):
             attn_bias: `[P, heads]` or `[P, 1]`; `-inf` masks a pair.
             batch: `[N]`, sorted. `None` means one graph.
             layout: Takes the place of `batch`, so that a stack builds it once.
+            rows: If given, only these nodes' outputs are computed and returned.
             return_attention_weights: If true, also returns `(pairs, weights)` as `GATConv` does: `pairs` is `[2, P]`,
                 with the key as source and the query as target, and `weights` is `[P, heads]`.
 
@@ -91,10 +93,12 @@ class GraphormerLayer(nn.Module):
         attn_dropout = self.attn_dropout if self.training else 0.0
         if return_attention_weights:
             attended, weights = attention_with_weights(qkv, layout, attn_bias, attn_dropout)
-            return self._update(x, attended), weights
-        return self._update(x, packed_attention(qkv, layout, attn_bias, attn_dropout))
+            return self._update(x, attended, rows), weights
+        return self._update(x, packed_attention(qkv, layout, attn_bias, attn_dropout), rows)
 
-    def _update(self, x: Tensor, attended: Tensor) -> Tensor:
+    def _update(self, x: Tensor, attended: Tensor, rows: Tensor | None) -> Tensor:
+        if rows is not None:
+            x, attended = x.index_select(0, rows), attended.index_select(0, rows)
         x = x + dropout(self.out(attended.flatten(1)), self.dropout, self.training)
         if self.norm_first:
             return x + self._feed_forward(self.ffn_norm(x))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .kernels import attention as attention_kernels
 from .kernels import dropout as dropout_kernels
+from .kernels import lookup as lookup_kernels
 from .kernels import path_sum as path_kernels
 from .kernels.jit import flat, launch, split_rows
 
@@ -186,3 +187,31 @@ def _differentiate_path_mean(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
 
 
 path_mean.register_autograd(_differentiate_path_mean, setup_context=_save_path_mean)
+
+
+@torch.library.custom_op("pyg_ext::lookup", mutates_args=(), device_types="cpu")
+def lookup(source: Tensor, rows: Tensor, table_rows: int, transpose: bool) -> Tensor:
+    """Maps a table to the sums of its `rows`, or back if `transpose`."""
+    indices, width = rows.contiguous().numpy(), source.size(1)
+    if indices.size and not 0 <= indices.min() <= indices.max() < table_rows:
+        raise IndexError(f"A row outside the table's {table_rows} was asked for")
+    result = source.new_zeros(table_rows, width) if transpose else source.new_empty(len(rows), width)
+    (lookup_kernels.scatter if transpose else lookup_kernels.gather)(indices, width, flat(source), flat(result))
+    return result
+
+
+@lookup.register_fake
+def _(source: Tensor, rows: Tensor, table_rows: int, transpose: bool) -> Tensor:
+    return source.new_empty(table_rows if transpose else rows.size(0), source.size(1))
+
+
+def _save_lookup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    _, rows, ctx.table_rows, ctx.transpose = inputs
+    ctx.save_for_backward(rows)
+
+
+def _differentiate_lookup(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+    return lookup(grad, *ctx.saved_tensors, ctx.table_rows, not ctx.transpose), None, None, None
+
+
+lookup.register_autograd(_differentiate_lookup, setup_context=_save_lookup)

@@ -23,12 +23,12 @@ class Bucket(NamedTuple):
 
 
 class TokenLayout(NamedTuple):
-    """A layout with one more node at the front of each graph, and where the original entries lie in it."""
+    """A layout with one more node at the front of each graph, and where its entries come from."""
 
     layout: "PairLayout"
     tokens: Tensor  # [graphs]
-    nodes: Tensor  # [N]
-    pairs: Tensor  # [P]
+    nodes: Tensor  # for each of its nodes, the original one, or N for a token
+    pairs: Tensor  # for each of its pairs, the original one, or P for a token's link
 
 
 def offsets(counts: np.ndarray) -> np.ndarray:
@@ -108,9 +108,10 @@ class PairLayout:
     @torch.compiler.disable
     def with_tokens(self) -> TokenLayout:
         wider = PairLayout(self.sizes + 1, self.ptr.device)
-        nodes = ranges(wider.ptr[:-1] + 1, self.ptr.diff(), self.num_nodes)
-        pairs = ranges(wider.row_starts()[nodes] + 1, self.row_lengths(), self.num_pairs)
-        return TokenLayout(wider, wider.ptr[:-1], nodes, pairs)
+        tokens, token_rows = wider.ptr[:-1], ranges(wider.pair_ptr[:-1], wider.ptr.diff(), wider.num_nodes)
+        nodes = _origins(wider.num_nodes, tokens, self.num_nodes)
+        pairs = _origins(wider.num_pairs, torch.cat([token_rows, wider.row_starts()]), self.num_pairs)
+        return TokenLayout(wider, tokens, nodes, pairs)
 
     @cached_property
     def buckets(self) -> tuple[list[Bucket], Tensor]:
@@ -127,6 +128,12 @@ class PairLayout:
             buckets.append(Bucket(*(torch.as_tensor(array, device=self.ptr.device) for array in arrays)))
             used, smaller = used + nodes.size, limit
         return buckets, torch.as_tensor(positions, device=self.ptr.device)
+
+
+def _origins(length: int, inserted: Tensor, num_original: int) -> Tensor:
+    """`[length, 1]`: 0, 1, 2 and so on, but `num_original` at the positions `inserted`."""
+    counts = inserted.new_ones(length).index_fill_(0, inserted, 0).cumsum_(0)
+    return counts.sub_(1).index_fill_(0, inserted, num_original)[:, None]
 
 
 def _bucket_limits(sizes: np.ndarray) -> list[int]:

@@ -249,4 +249,6 @@ def test_compiles_for_batches_of_changing_shape():
         batch = random_batch(*sizes)
         data = Data(torch.randint(3, (batch.num_nodes, 2)), batch.edge_index, batch.edge_attr, batch=batch.batch)
         with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
-            assert_same_with_gradients(run(compiled, data), run(model, data), list(model.parameters()), atol=1e-4)
+            outputs = run(compiled, data), run(model, data)
+            results = [(out, *torch.autograd.grad(out.square().sum(), list(model.parameters()))) for out in outputs]
+        torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
