@@ -25,6 +25,7 @@ setup(
         "train": [
             "click>=8.2",
             "conllu",
+            "filelock",
             "lightning>=2.5",
             "matplotlib",
             "ogb>=1.3.6",

@@ -85,6 +85,9 @@ class GraphOptions(TrainOptions):
 
     loss: str = option("mse", "Regression loss.", choices=("mse", "l1"))
     scale_targets: bool = option(True)
+    negative_share: float = option(
+        1.0, "For one class with few positives: share of negatives drawn per epoch.", least=0
+    )
     flag_steps: int = option(0, "FLAG's ascent passes per step; 0 for no FLAG.", least=0)
     flag_step_size: float = option(0.01, "FLAG's step size.", least=0)
     flag_radius: float = option(0.0, "Cap on the length of FLAG's perturbations; 0 for none.", least=0)

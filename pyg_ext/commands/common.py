@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Collection
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import click
@@ -13,6 +14,10 @@ from .._extras import MissingExtraError, needs_extra
 from ..options import TrainOptions
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+smiles_column_flag = click.option("--smiles-column", help="Needed only if several columns hold SMILES.")
+init_flag = click.option("--init", type=Path, help="Fine-tune this run, model folder or published checkpoint.")
+atom_offset_flag = click.option("--atom-offset", type=int, help="For a Hugging Face folder: 2 if from fairseq, else 3.")
 
 
 def training_flags(options: type[TrainOptions], presets: Collection[str] = (), omit: Collection[str] = ()) -> Decorator:

@@ -1,7 +1,9 @@
 """OGB's molecule data sets and evaluators, on current torch and without prompts."""
 
 import contextlib
+import hashlib
 import importlib
+import os
 import shutil
 import sys
 import tempfile
@@ -47,7 +49,8 @@ def load_ogbg(name: str, root: str | Path, *, cache: str | Path | None = None) -
     Args:
         name: Such as `"ogbg-molhiv"`.
         root: ogb's root folder.
-        cache: Where ogb's processed copy goes, if `root` is to be left untouched.
+        cache: Where ogb's processed copy goes, if `root` is to be left untouched. For a read-only data set it is
+            under `~/.cache/pyg_ext` by default.
     """
     package = import_ogb("graphproppred")
     with needs_extra("train"):
@@ -60,9 +63,8 @@ def load_ogbg(name: str, root: str | Path, *, cache: str | Path | None = None) -
     folder = Path(root, name.replace("-", "_"))
     files = [f"raw/{table}.csv.gz" for table in _RAW_TABLES]
     files += [f"split/{catalogue[name]['split']}/{part}.csv.gz" for part in ("train", "valid", "test")]
-    _ensure_present(folder, files, catalogue[name]["url"])
-    with _loading():
-        dataset = package.PygGraphPropPredDataset(name, root=str(_writable_root(folder, cache)))
+    with _opening(folder, files, catalogue[name]["url"], cache) as writable_root:
+        dataset = package.PygGraphPropPredDataset(name, root=writable_root)
         return dataset, dataset.get_idx_split()
 
 
@@ -70,10 +72,27 @@ def load_pcqm4mv2(root: str | Path, *, cache: str | Path | None = None) -> tuple
     """Opens PCQM4Mv2 as :func:`load_ogbg` does the others."""
     package = import_ogb("lsc")
     folder = Path(root, "pcqm4m-v2")
-    _ensure_present(folder, ["raw/data.csv.gz", "split_dict.pt"], _PCQM4MV2_URL)
-    with _loading():
-        dataset = package.PygPCQM4Mv2Dataset(root=str(_writable_root(folder, cache)))
+    with _opening(folder, ["raw/data.csv.gz", "split_dict.pt"], _PCQM4MV2_URL, cache) as writable_root:
+        dataset = package.PygPCQM4Mv2Dataset(root=writable_root)
         return dataset, dataset.get_idx_split()
+
+
+@contextlib.contextmanager
+def _opening(folder: Path, files: list[str], url: str, cache: str | Path | None) -> Iterator[str]:
+    """Yields a root that ogb can read and write. A lock keeps DDP's processes from preparing it all at once."""
+    with needs_extra("train"):
+        from filelock import FileLock
+
+    if cache is None and folder.exists() and not (os.access(folder, os.W_OK) and folder.stat().st_mode & 0o222):
+        digest = hashlib.sha256(str(folder.resolve()).encode()).hexdigest()[:12]
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pyg_ext", digest)
+    root = folder.parent if cache is None else Path(cache)
+    root.mkdir(parents=True, exist_ok=True)
+    with FileLock(root / f"{folder.name}.lock"), _loading():
+        _ensure_present(folder, files, url)
+        if cache is not None:
+            _mirror(folder, root / folder.name)
+        yield str(root)
 
 
 def _ensure_present(folder: Path, files: list[str], url: str) -> None:
@@ -100,11 +119,8 @@ def _download(url: str, folder: Path) -> None:
         unpacked.rename(folder)
 
 
-def _writable_root(folder: Path, cache: str | Path | None) -> Path:
+def _mirror(folder: Path, mirror: Path) -> None:
     """ogb writes `processed/` beside `raw/`, so a folder that is not to be written gets a mirror of links."""
-    if cache is None:
-        return folder.parent
-    mirror = Path(cache, folder.name)
     mirror.mkdir(parents=True, exist_ok=True)
     for entry in folder.resolve().iterdir():
         link = mirror / entry.name
@@ -115,7 +131,6 @@ def _writable_root(folder: Path, cache: str | Path | None) -> Path:
                 f"{mirror} is the cache of another copy of this data set. Choose another cache folder"
             )
         link.symlink_to(entry)
-    return mirror.parent
 
 
 @contextlib.contextmanager

@@ -101,7 +101,7 @@ def _read_fairseq(path: Path) -> tuple[State, dict[str, Any]]:
     checkpoint = _unpickle(path)
     config = checkpoint.get("cfg")
     arguments = config["model"] if isinstance(config, dict) else checkpoint.get("args") or checkpoint["cfg"]
-    return checkpoint["model"], arguments if isinstance(arguments, dict) else vars(arguments)
+    return checkpoint["model"], dict(arguments if isinstance(arguments, dict) else vars(arguments))
 
 
 def _convert(

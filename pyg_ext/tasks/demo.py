@@ -13,8 +13,9 @@ from torch_geometric.data import Data
 
 from ..io import from_smiles
 from ..options import GraphOptions
-from .graphs import fit_graph_predictor, molecule_model
+from .graphs import fit_graph_predictor
 from .plots import draw_parity, save_figure
+from .recipe import Recipe
 
 
 class DemoResult(NamedTuple):
@@ -43,7 +44,7 @@ def run_demo(out: Path, options: GraphOptions) -> DemoResult:
     order = torch.randperm(len(graphs), generator=torch.Generator().manual_seed(options.seed))
     tenth = len(graphs) // 10
     train, valid, test = ([graphs[index] for index in part] for part in order.tensor_split([-2 * tenth, -tenth]))
-    fit = fit_graph_predictor(molecule_model(options, 1), train, valid, test, **asdict(options))
+    fit = fit_graph_predictor(Recipe(options).model(1), train, valid, test, **asdict(options))
     assert fit.test_score is not None and fit.test_predictions is not None
 
     measured = torch.cat([graph.y for graph in test])

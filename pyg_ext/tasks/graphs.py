@@ -1,5 +1,6 @@
 """Graph-level regression and binary classification, for any model."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +15,6 @@ from torch.utils.data import DataLoader
 from torch_geometric.data import Data
 
 from .._checks import check_choice
-from ..io.smiles import ATOM_CATEGORIES, BOND_CATEGORIES
 from ..loader import SizeBatchSampler
 from ..nn import Graphormer
 from ..options import GraphOptions
@@ -98,22 +98,6 @@ def fit_graph_predictor(
     )
 
 
-def molecule_model(options: GraphOptions, outputs: int) -> Graphormer:
-    """A new Graphormer for OGB's molecule features, seeded and sized by `options`."""
-    torch.manual_seed(options.seed)
-    shared = ("heads", "readout", "max_hops", "paths", "variant", "norm_first")
-    dropouts = ("dropout", "attn_dropout", "ffn_dropout", "input_dropout")
-    return Graphormer(
-        ATOM_CATEGORIES,
-        options.width,
-        options.layers,
-        outputs,
-        edge_dim=BOND_CATEGORIES,
-        ffn_channels=options.ffn_width,
-        **{name: getattr(options, name) for name in shared + dropouts},
-    )
-
-
 @torch.no_grad()
 def raw_outputs(model: nn.Module, batches: GraphBatches) -> Tensor:
     """`[graphs, tasks]`, computed in this process alone."""
@@ -150,6 +134,10 @@ class GraphTask(Task):
         self.batches, self.metric, self.graph_options = batches, metric, options
         self.standardised = self.targets.standardise(y)
         name = metric.name if metric else _default_metric(self.targets, valid_y, options.loss)
+        if options.negative_share != 1 and not (
+            0 < options.negative_share < 1 and self.targets.binary.tolist() == [True]
+        ):
+            raise ValueError("'negative_share' must be above 0 and at most 1, and needs a single classification task")
         if options.flag_steps and not isinstance(model, Graphormer):
             raise ValueError("'flag_steps' needs a Graphormer, whose 'node_emb' takes the perturbation")
         if any(nn.parameter.is_lazy(parameter) for parameter in model.parameters()):
@@ -164,7 +152,13 @@ class GraphTask(Task):
                 part.prepare = search
 
     def train_batches(self, epoch: int) -> DataLoader:
-        return self.loader(self.batches["train"], self.batches["train"].sizes, epoch)
+        train, share = self.batches["train"], self.graph_options.negative_share
+        if share == 1:
+            return self.loader(train, train.sizes, epoch)
+        y = self.standardised[:, 0].numpy()
+        negatives = np.random.default_rng([self.options.seed, epoch, 1]).permutation(np.flatnonzero(y == 0))
+        drawn = np.concatenate([np.flatnonzero(y == 1), negatives[: math.ceil(share * len(negatives))]])
+        return self.loader(partial(_collate_among, train, drawn), train.sizes[drawn], epoch)
 
     def losses(self, batch: Data) -> Iterator[Tensor]:
         options, positions, bounds = self.graph_options, batch.position.cpu(), self.batches["train"].y_bound
@@ -175,7 +169,8 @@ class GraphTask(Task):
             output = _forward(self.model, batch, **extra)
             if output.shape != y.shape:
                 raise ValueError(f"The model has {output.size(1)} outputs, but the graphs have {y.size(1)} labels each")
-            return self.targets.loss(output, y, bound, options.loss)
+            # Drawing fewer negatives raises the odds by this much. Adding it here keeps the model's own calibrated.
+            return self.targets.loss(output - math.log(options.negative_share), y, bound, options.loss)
 
         if not options.flag_steps:
             yield loss()
@@ -215,6 +210,10 @@ class GraphTask(Task):
         )
         defined = [score for score in scores if score is not None]
         return fmean(defined) if defined else None
+
+
+def _collate_among(batches: GraphBatches, drawn: np.ndarray, positions: list[int]) -> Data:
+    return batches(drawn[positions].tolist())
 
 
 def _rows(model: nn.Module, batch: Data) -> list[np.ndarray]:

@@ -1,39 +1,28 @@
-"""Run folders: what training leaves, and what prediction opens.
+"""Run folders: what training leaves.
 
 A run holds `run.json` (format version, kind, settings), `model/` (and `model-2/` onwards for an ensemble),
 `checkpoints/`, `plot.png` and `metrics.json`, which is written last and so marks it as finished.
 """
 
 import hashlib
-import importlib
 import json
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TextIO
+from typing import Any
 
 from matplotlib.figure import Figure
 from torch import nn
 
 from ..io.atomic import check_format_version, read_json, write_json
-from ..io.models import load_model, save_model
+from ..io.models import save_model
 from ..options import TrainOptions
 from .loop import check_same_settings, is_main_process
 from .plots import save_figure
 
 FORMAT_VERSION = 1
 RUN_FILE, METRICS_FILE = "run.json", "metrics.json"
-_OWN_ENTRIES = (METRICS_FILE, "results.json", "checkpoints", "model", "model-[0-9]*", "plot.png", RUN_FILE)
-# The module and class that open each kind of run.
-_PREDICTORS = {"molecules": ("molecule_run", "MoleculeRun"), "text": ("text", "TextRun")}
-
-
-class Run(Protocol):
-    def predict(self, inputs: Any) -> Any: ...
-
-    def predict_file(self, path: Path, out: TextIO, **options: Any) -> None: ...
-
-    def evaluate_file(self, path: Path, **options: Any) -> dict[str, Any]: ...
+_OWN_ENTRIES = (METRICS_FILE, "results.json", "checkpoints", "model", "model-[0-9]*", "plot.png", "split.csv", RUN_FILE)
 
 
 def fingerprint(records: Iterable[object]) -> str:
@@ -102,30 +91,4 @@ def read_run(folder: Path, finished: bool = True) -> dict[str, Any]:
         raise ValueError(f"{folder / RUN_FILE} lacks its 'kind' or 'settings'")
     if finished and not (folder / METRICS_FILE).exists():
         raise ValueError(f"The run in {folder} has not finished: repeat its training command with --resume")
-    return run
-
-
-def load_run(folder: str | Path, **checkpoint_options: Any) -> Run:
-    """Opens a run for prediction.
-
-    `.predict(inputs)` maps SMILES to a `[molecules, targets]` tensor of real units or probabilities, or text graphs to
-    sentences.
-
-    Args:
-        folder: A run folder, or a bare molecule model that :func:`~pyg_ext.io.load_model` opens, whose raw outputs are
-            then the predictions.
-        **checkpoint_options: For a bare model, options of `load_model` such as `atom_offset`.
-    """
-    folder = Path(folder)
-    if not (folder / RUN_FILE).exists():
-        from .molecule_run import MoleculeRun
-
-        return MoleculeRun.from_model(load_model(folder, **checkpoint_options), folder)
-    if checkpoint_options:
-        raise ValueError(f"{', '.join(checkpoint_options)} is for a bare checkpoint, but {folder} is a run")
-    kind = read_run(folder)["kind"]
-    if kind not in _PREDICTORS:
-        raise ValueError(f"{folder} holds a run of kind {kind!r}. Give one of the model folders inside it")
-    module, name = _PREDICTORS[kind]
-    run: Run = getattr(importlib.import_module(f".{module}", __package__), name)(folder)
     return run

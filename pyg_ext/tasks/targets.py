@@ -1,6 +1,7 @@
 """What is predicted for each graph: the kinds of target, their scaling, loss and scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from sklearn.metrics import average_precision_score, roc_auc_score
-from torch import Tensor
+from torch import Tensor, nn
 
 
 class Metric(NamedTuple):
@@ -53,6 +54,15 @@ class Targets:
         output = output.double()
         return torch.where(self.binary, output.sigmoid(), output * self.std + self.mean)
 
+    @torch.no_grad()
+    def fold_into(self, model: nn.Module) -> nn.Module:
+        """A copy of a Graphormer whose head undoes the scaling, so that its saved folder gives real units by itself."""
+        model = deepcopy(model).cpu()
+        weight, bias = model.get_parameter("head.weight"), model.get_parameter("head.bias")
+        weight.copy_(weight * self.std[:, None])
+        bias.copy_(bias * self.std + self.mean)
+        return model
+
     def loss(self, output: Tensor, y: Tensor, bound: Tensor | None, regression: str) -> Tensor:
         """The mean over known labels, which are standardised; 0 if there is none."""
         known, output, y = ~y.isnan(), output.float(), y.nan_to_num()
@@ -80,4 +90,14 @@ def task_scores(predicted: Tensor, y: Tensor, bound: Tensor | None, binary: bool
         "rmse": float(error.square().mean().sqrt()) if len(y) else None,
         "mae": float(error.abs().mean()) if len(y) else None,
         "r2": 1 - float(error.square().sum()) / spread if spread else None,
+    }
+
+
+def scores_by_target(
+    predicted: Tensor, y: Tensor, bound: Tensor, names: Sequence[str], kinds: Sequence[str]
+) -> dict[str, dict[str, float | None]]:
+    """:func:`task_scores` for each column of `[graphs, tasks]` tensors."""
+    return {
+        name: task_scores(predicted[:, task].double(), y[:, task], bound[:, task], kind == "classification")
+        for task, (name, kind) in enumerate(zip(names, kinds, strict=True))
     }

@@ -17,6 +17,8 @@ from tests.graphs import random_batch, randomise, run
 from tests.shared_data import shared_path
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "graphormer_v1"
+OPTIONAL = ["lightning", "ogb", "rdkit", "penman", "conllu", "sentencepiece", "sacrebleu", "matplotlib", "click"]
+OPTIONAL += ["sklearn", "pandas", "transformers"]
 
 
 @pytest.fixture
@@ -119,7 +121,7 @@ def test_format_1_opens_in_a_new_process_without_extras():
     """The fixture was saved by the first release, with its output on `case.safetensors`. Never regenerate it."""
     program = f"""
 import sys
-for name in "lightning ogb rdkit penman conllu sentencepiece sacrebleu matplotlib click sklearn pandas transformers".split():
+for name in {OPTIONAL!r}:
     sys.modules[name] = None
 import torch, safetensors.torch, pyg_ext.transforms, pyg_ext.nn, pyg_ext.losses, pyg_ext.loader
 from pyg_ext.io import from_smiles, load_model

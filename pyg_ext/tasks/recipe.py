@@ -1,0 +1,68 @@
+"""From a preset, flags and perhaps a pretrained model to the options and starting model of a molecule job."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..io.models import load_model, rebuild
+from ..io.smiles import ATOM_CATEGORIES, BOND_CATEGORIES
+from ..nn import Graphormer
+from ..nn.features import FeatureSpec
+from ..options import GraphOptions
+from ..presets import FINE_TUNING_LR, PUBLISHED_PRESETS, Preset
+from .runs import RUN_FILE, model_folder
+
+# Each option that shapes the model, and the constructor's name for it.
+_ARCHITECTURE = {"width": "hidden_channels", "layers": "num_layers", "ffn_width": "ffn_channels"}
+_ARCHITECTURE |= {name: name for name in ("heads", "readout", "max_hops", "paths", "variant", "norm_first")}
+_DROPOUTS = ("dropout", "attn_dropout", "ffn_dropout", "input_dropout")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    options: GraphOptions
+    pretrained: Graphormer | None = None
+
+    @staticmethod
+    def resolve(
+        presets: Mapping[str, Preset],
+        preset: str,
+        init: Path | None = None,
+        atom_offset: int | None = None,
+        **given: Any,
+    ) -> "Recipe":
+        """With `init`, the architecture is that model's, and the rate is the published one for fine-tuning."""
+        options = GraphOptions.from_preset(presets, preset, **given)
+        if init is None:
+            if atom_offset is not None:
+                raise ValueError("--atom-offset describes the model of --init, which was not given")
+            return Recipe(options)
+        model = load_model(model_folder(init) if (init / RUN_FILE).exists() else init, atom_offset=atom_offset)
+        if not isinstance(model, Graphormer) or model.readout is None:
+            raise ValueError(f"{init} is not a graph-level Graphormer, so it cannot be fine-tuned on molecules")
+        fixed = {name: model.config[argument] for name, argument in _ARCHITECTURE.items()}
+        fixed["ffn_width"] = fixed["ffn_width"] or fixed["width"]
+        for name, value in fixed.items():
+            if given.get(name) not in (None, value):
+                raise ValueError(f"'{name}' is {given[name]!r}, but the model in {init} has {value!r}: leave it out")
+        if given.get("lr") is None and preset not in PUBLISHED_PRESETS:
+            fixed["lr"] = FINE_TUNING_LR
+        return Recipe(replace(options, **fixed), model)
+
+    def with_seed(self, seed: int) -> "Recipe":
+        return replace(self, options=replace(self.options, seed=seed))
+
+    def model(
+        self, outputs: int, atoms: FeatureSpec = ATOM_CATEGORIES, bonds: FeatureSpec = BOND_CATEGORIES
+    ) -> Graphormer:
+        """A model in train mode, with a fresh head and seeded by the options."""
+        torch.manual_seed(self.options.seed)
+        options = asdict(self.options)
+        arguments = {"out_channels": outputs, **{name: options[name] for name in _DROPOUTS}}
+        if self.pretrained is not None:
+            return rebuild(self.pretrained, **arguments).float()
+        arguments |= {argument: options[name] for name, argument in _ARCHITECTURE.items()}
+        return Graphormer(atoms, edge_dim=bonds, **arguments)
