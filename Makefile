@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench test-install test-scatter
 
 demo: $(VENV)/.train
 	$(BIN)/pyg-ext demo
@@ -18,6 +18,18 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.bench
 	$(BIN)/pytest benchmarks $(ARGS)
+
+test-install: $(VENV)/.dev
+	$(BIN)/pytest tests/installs.py
+
+# In a folder of its own, so that `make test` goes on without it.
+test-scatter: $(VENV)/scatter/.built
+	PYTHONPATH=$(VENV)/scatter PYG_EXT_EXPECT_SCATTER=1 $(BIN)/pytest tests/nn/test_hetgt.py tests/nn/test_scatter.py
+
+$(VENV)/scatter/.built: | $(VENV)/.dev
+	$(PIP) --upgrade setuptools wheel
+	$(PIP) --no-build-isolation --no-deps --target $(VENV)/scatter torch_scatter
+	touch $@
 
 # torch goes in first and pinned: left to other packages, pip picks a CUDA build of several gigabytes.
 $(VENV)/.torch: constraints.txt

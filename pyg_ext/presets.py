@@ -55,7 +55,7 @@ PUBLISHED_PRESETS: dict[str, Preset] = {
 CPU_CHANGES: dict[str, Preset] = {
     "ogbg-molesol": {"epochs": 80},
     "ogbg-moltox21": {"epochs": 25},
-    "ogbg-molhiv": {"epochs": 12, "batch_size": 128},
+    "ogbg-molhiv": {"layers": 3, "epochs": 30, "batch_size": 128, "negative_share": 0.15, "average": 0.15},
     "ogbg-molmuv": {"epochs": 12, "batch_size": 128},
     "ogbg-molpcba": {"epochs": 10, "batch_size": 256},
     "pcqm4mv2": {"epochs": 3, "batch_size": 256, "loss": "l1", "dropout": 0.0},

@@ -65,7 +65,7 @@ def plain_name(name: str) -> str:
 
 def find_column(name: str, columns: list[str], path: Path) -> int:
     """The position of the column `name`: as spelled, or failing that in any letter case and spacing."""
-    for normalise in (str, plain_name):
+    for normalise in (str, plain_name, lambda text: plain_name(text).replace(" ", "")):
         matches = [index for index, column in enumerate(columns) if normalise(column) == normalise(name)]
         if len(matches) > 1:
             raise ValueError(f"{path} has {len(matches)} columns named {name!r}: rename all but one")

@@ -13,6 +13,8 @@ _WORDS |= dict.fromkeys(("false", "no", "n", "inactive", "negative"), 0.0)
 _MEASUREMENT = re.compile(
     r"(?P<relation>[<>=≤≥~≈]{0,2})\s*(?P<digits>[-+]?[\d.,]*\d[.,]?)(?P<exponent>e[-+]?\d+)?\s*%?"
 )
+# The minus sign, and full-width characters. Unicode's own normalisation would also turn 10² into 102.
+_TO_ASCII = {ord("−"): ord("-")} | {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
 
 
@@ -26,7 +28,7 @@ def relation_sign(cell: str) -> int | None:
 
 
 def _match(cell: str) -> re.Match[str] | None:
-    return _MEASUREMENT.fullmatch(_SPACED_THOUSANDS.sub("", cell.casefold().replace("−", "-").removeprefix("'")))
+    return _MEASUREMENT.fullmatch(_SPACED_THOUSANDS.sub("", cell.translate(_TO_ASCII).casefold().removeprefix("'")))
 
 
 def is_value(cell: str) -> bool:

@@ -50,8 +50,8 @@ class Benchmark:
 
 
 def leaderboard_recipe(dataset: str, preset: str | None, **given: Any) -> Recipe:
-    adapted = {name: sizes | CPU_CHANGES.get(dataset, {}) for name, sizes in MOLECULE_PRESETS.items()}
-    return Recipe.resolve(adapted | PUBLISHED_PRESETS, preset or "cpu", **given)
+    adapted = {"cpu": MOLECULE_PRESETS["cpu"] | CPU_CHANGES.get(dataset, {})}
+    return Recipe.resolve(MOLECULE_PRESETS | adapted | PUBLISHED_PRESETS, preset or "cpu", **given)
 
 
 def run_benchmark(benchmark: Benchmark, recipe: Recipe, runs: int, out: Path) -> dict[str, Any]:
