@@ -68,12 +68,12 @@ class MoleculeFile:
             raise ValueError(f"{self.path} holds no readable molecule")
         return records
 
-    def only_target(self, records: list[Record], other_than: Sequence[int] = ()) -> str:
+    def only_target(self, records: list[Record]) -> str:
         """The one column that holds measurements; if there is not exactly one, an error lists the candidates."""
         candidates = [
             name
             for index, name in enumerate(self.columns)
-            if index not in (self.smiles_index, *other_than) and _could_be_target(name, _column(records, index))
+            if index != self.smiles_index and _could_be_target(name, _column(records, index))
         ]
         if not candidates:
             names = ", ".join(map(repr, self.columns))
@@ -102,7 +102,16 @@ class MoleculeFile:
 
     def _measurements(self, records: list[Record], index: int, relation_index: int | None) -> list[tuple[float, int]]:
         name, cells = self.columns[index], _column(records, index)
-        mark, values = decimal_mark(cells) or self.decimal_mark, []
+        mark, values = decimal_mark(cells), []
+        if mark is None:
+            mark = self.decimal_mark
+            if mark == "," and (dotted := next((cell for cell in cells if "." in cell and is_value(cell)), None)):
+                mark = "."
+                warnings.warn(
+                    f"{self.path} has decimal commas, but the point in {name!r}, as in {dotted}, is read as a decimal "
+                    f"point too. If it marks thousands, remove it",
+                    stacklevel=4,
+                )
         for record, cell in zip(records, cells, strict=True):
             try:
                 value, sign = parse_value(cell, mark)

@@ -184,9 +184,9 @@ def _guesses(rows: list[Row], delimiter: str, smiles_column: str | None) -> Iter
         first = next((index for index, count in enumerate(atoms) if count), None)
         above = [row for row in rows[:first] if column < len(row[1]) and _could_be_header(row[1], column)]
         width = 0 if first is None else len(rows[first][1])
-        # Of the rows above the first molecule: one that names the column, else the fullest; a title has fewer cells.
+        # Of the rows above the first molecule: one that names the column, else the first of the fullest.
         header = max(
-            reversed(above),
+            above,
             key=lambda row: (min(sum(map(bool, row[1])), width), is_wanted(row[1][column])),
             default=None,
         )

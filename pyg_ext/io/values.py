@@ -43,7 +43,8 @@ def _own_mark(digits: str) -> str | None:
     """The decimal mark that a number shows by itself. `1,234` shows none."""
     marks = re.findall("[.,]", digits)
     if len(marks) > 1 and len(set(marks)) == 1:
-        return "," if marks[0] == "." else "."
+        other = "," if marks[0] == "." else "."
+        return other if _is_grouped(digits, marks[0]) else None  # a date shows none
     return marks[-1] if marks and not _is_grouped(digits, marks[-1]) else None
 
 

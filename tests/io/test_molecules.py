@@ -146,6 +146,22 @@ def test_chembl_relations_apply_to_their_own_column_only(write):
     assert "going by 'Standard Relation'" in str(caught[0].message) and "mixes nM, uM" in str(caught[1].message)
 
 
+def test_other_columns_never_turn_decimals_into_thousands(write):
+    dated = "smiles,date,y\nCCO,01.02.2024,5.125\nCCN,03.04.2024,6.250\n"
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        assert labels(read_molecules(write(dated), ["y"])) == [5.125, 6.25]
+    with pytest.warns(UserWarning, match="read as a decimal point"):
+        assert labels(read_molecules(write(dated.replace("01.02.2024", '"2,4"')), ["y"])) == [5.125, 6.25]
+
+
+def test_bad_first_row_is_not_taken_for_the_header(write):
+    with pytest.warns(UserWarning, match="line 2"):
+        assert [record.cells for record in MoleculeFile(write("id,structure\na,unknown\nb,CCO\n"))] == [
+            ["a", "unknown"],
+            ["b", "CCO"],
+        ]
+
+
 def test_several_smiles_columns_need_a_choice(write):
     path = write("reactant smiles,product smiles,flag\nCCO,CC=O,N\nCCN,CC=N,N\n")
     with pytest.raises(ValueError, match="'reactant smiles', 'product smiles'"):
