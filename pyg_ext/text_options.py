@@ -23,6 +23,9 @@ class TextOptions(TrainOptions):
     beam_size: int = option(5, "Beam for the final scores, and the run's default.", least=1)
     length_penalty: float = option(1.0, "Beams rank by log-probability over length to this power.", least=0)
     mark_labels: bool = option(True)  # tell the encoder which pieces are relations, and where labels begin and end
+    self_attn_dropout: float = option(0.0, least=0, below=1)  # in the decoder; 0 for the same as attn_dropout
+    # Unless epochs are given, a large corpus gets only as many as make this number of batches, but at least 10.
+    total_batches: int = option(0, least=0)
     adam_beta2: float = option(0.98, least=0, below=1)
 
     def __post_init__(self) -> None:
@@ -33,7 +36,8 @@ class TextOptions(TrainOptions):
 
 TEXT_PRESETS: dict[str, dict[str, Any]] = {
     "small": {
-        "epochs": 20,
+        "epochs": 40,
+        "total_batches": 4000,
         "lr": 4e-3,
         "batch_size": 16,
         "layers": 2,
@@ -46,7 +50,8 @@ TEXT_PRESETS: dict[str, dict[str, Any]] = {
         "average": 0.05,
     },
     "paper": {
-        "epochs": 2000,
+        "epochs": 300_000,
+        "total_batches": 300_000,
         "lr": 2 * 512**-0.5 * 8000**-0.5,
         "warmup_steps": 8000,
         "batch_tokens": 8192,
@@ -56,6 +61,7 @@ TEXT_PRESETS: dict[str, dict[str, Any]] = {
         "ffn_width": 2048,
         "dropout": 0.3,
         "attn_dropout": 0.1,
+        "self_attn_dropout": 0.3,
         "weight_decay": 0.0,
         "clip_norm": 0.0,
         "adam_beta2": 0.998,

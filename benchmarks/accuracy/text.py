@@ -1,8 +1,8 @@
 """Graph-to-text quality: trains from scratch, chooses the epoch on the dev set, and scores the test set once.
 
-    python benchmarks/accuracy/text.py webnlg --data FOLDER --out RUN [--epochs 10]
+    python benchmarks/accuracy/text.py webnlg --data FOLDER --out RUN
     python benchmarks/accuracy/text.py massive --data massive_amr.jsonl --out RUN
-    python benchmarks/accuracy/text.py ablation --data massive_amr.jsonl --out FOLDER
+    python benchmarks/accuracy/text.py ablation --data massive_amr.jsonl --out FOLDER --epochs 15
 
 For `webnlg`, FOLDER holds the 2017 challenge's `train`, `dev` and `test`, as folders or `.tar.gz` files.
 """
@@ -16,9 +16,6 @@ import click
 
 from pyg_ext.commands.common import run, training_flags
 from pyg_ext.text_options import TEXT_PRESETS, TextOptions
-
-# MASSIVE-AMR has a fortieth of WebNLG's words, so it takes more epochs and more dropout.
-MASSIVE = {"epochs": 40, "dropout": 0.2}
 
 
 def timed_training(path, out, **options):
@@ -46,12 +43,12 @@ def main(experiment, data, out, **flags):
         )
         results = timed_training(train, out, valid=dev, test=test, **given)
     elif experiment == "massive":
-        results = timed_training(data, out, **MASSIVE | given)
+        results = timed_training(data, out, **given)
     else:
         results = {}
         for aggregation, attention in itertools.product(("residual", "jump", "dense"), ("additive", "dot")):
             name, variant = f"{aggregation}-{attention}", {"aggregation": aggregation, "attention": attention}
-            results[name] = timed_training(data, out / name, **MASSIVE | given | variant)
+            results[name] = timed_training(data, out / name, **given | variant)
     click.echo(json.dumps(results, indent=2))
 
 

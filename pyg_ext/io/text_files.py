@@ -3,13 +3,14 @@
 import codecs
 import gzip
 import io
+import re
 import tarfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 MAX_BYTES = 512 * 2**20
-_PAPERWORK = ("readme", "license", "licence", "copying")
+_PAPERWORK = re.compile(r"(readme|licen[cs]e|copying)(\.(txt|md|rst))?", re.IGNORECASE)
 
 
 def contents(path: Path) -> Iterator[tuple[str, bytes]]:
@@ -56,7 +57,7 @@ def decode_lines(name: str, data: bytes) -> list[str]:
 
 
 def _is_clutter(name: str) -> bool:
-    return name != ".." and (name.startswith((".", "__MACOSX")) or name.lower().partition(".")[0] in _PAPERWORK)
+    return name != ".." and (name.startswith((".", "__MACOSX")) or bool(_PAPERWORK.fullmatch(name)))
 
 
 def _unzipped(name: str, data: bytes) -> bytes:

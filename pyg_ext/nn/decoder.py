@@ -36,10 +36,18 @@ class DecoderLayer(nn.Module):
     """A pre-norm block: causal self-attention, attention over the graph's nodes, and a feed-forward branch."""
 
     def __init__(
-        self, channels: int, heads: int, ffn_channels: int, dropout: float, attn_dropout: float, hints: bool
+        self,
+        channels: int,
+        heads: int,
+        ffn_channels: int,
+        dropout: float,
+        attn_dropout: float,
+        self_attn_dropout: float,
+        hints: bool,
     ) -> None:
         super().__init__()
         self.heads, self.dropout, self.attn_dropout = heads, dropout, attn_dropout
+        self.self_attn_dropout = self_attn_dropout
         self.self_norm = layer_norm(channels)
         self.self_qkv = nn.Linear(channels, 3 * channels)
         self.self_out = nn.Linear(channels, channels)
@@ -71,7 +79,7 @@ class DecoderLayer(nn.Module):
         Returns:
             The new `x`, and `past` with these tokens added.
         """
-        rate = self.attn_dropout if self.training else 0.0
+        rate = self.self_attn_dropout if self.training else 0.0
         query, both = self._split_heads(padding.pad(self.self_qkv(self.self_norm(x))), 3).split([1, 2])
         if past is not None:
             both = torch.cat([past, both], dim=3)

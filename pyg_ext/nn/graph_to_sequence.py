@@ -36,6 +36,7 @@ class GraphToSequence(nn.Module):
             match what it has written.
         decoder_layers, decoder_heads: The decoder's sizes, if they differ from the encoder's.
         node_types: If not 0, each call takes `node_type`, `[N]`, whose embedding is added to the nodes'.
+        self_attn_dropout: Dropout on the decoder's self-attention weights; by default `attn_dropout`.
         pad_id, start_id, end_id: The special tokens.
 
     The other arguments are those of :class:`HetGT`.
@@ -59,6 +60,7 @@ class GraphToSequence(nn.Module):
         node_types: int = 0,
         dropout: float = 0.0,
         attn_dropout: float = 0.0,
+        self_attn_dropout: float | None = None,
         pad_id: int = 0,
         start_id: int = 1,
         end_id: int = 2,
@@ -70,6 +72,8 @@ class GraphToSequence(nn.Module):
         self.encoder = HetGT(channels, num_layers, heads, edge_types, **{name: config[name] for name in shared})
         decoder_layers = num_layers if decoder_layers is None else decoder_layers
         decoder_heads = heads if decoder_heads is None else decoder_heads
+        self_attn_dropout = attn_dropout if self_attn_dropout is None else self_attn_dropout
+        check_dropout("self_attn_dropout", self_attn_dropout)
         check_count("vocab_size", vocab_size, minimum=3)
         check_count("decoder_layers", decoder_layers)
         check_heads(channels, decoder_heads)
@@ -82,10 +86,9 @@ class GraphToSequence(nn.Module):
 
         self.embedding = nn.Embedding(vocab_size, channels)
         self.type_embedding = nn.Embedding(node_types, channels) if node_types else None
-        self.decoder = nn.ModuleList(
-            DecoderLayer(channels, decoder_heads, ffn_channels or 4 * channels, dropout, attn_dropout, copy)
-            for _ in range(decoder_layers)
-        )
+        sizes = channels, decoder_heads, ffn_channels or 4 * channels
+        rates = dropout, attn_dropout, self_attn_dropout
+        self.decoder = nn.ModuleList(DecoderLayer(*sizes, *rates, hints=copy) for _ in range(decoder_layers))
         self.decoder_norm = layer_norm(channels)
         self.output_bias = nn.Parameter(torch.empty(vocab_size))
         self.pointer = Pointer(channels) if copy else None

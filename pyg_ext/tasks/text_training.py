@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from .text_splits import graph_key, read_parts
 from .vocabulary import Vocabulary
 
 _LEAST_MAX_LENGTH = 64
+_LEAST_EPOCHS = 10
 
 
 def train_text(
@@ -52,6 +54,9 @@ def train_text(
     examples = {part: to_examples(graphs, "dependency" in kinds) for part, graphs in parts.items()}
     vocabulary = _learn_vocabulary(parts["train"], examples["train"], options.merges)
     batches = {part: TextBatches(own, vocabulary, with_targets=part == "train") for part, own in examples.items()}
+    if options.total_batches and given.get("epochs") is None:
+        enough = math.ceil(options.total_batches / _batch_count(batches["train"], options))
+        options = replace(options, epochs=min(options.epochs, max(_LEAST_EPOCHS, enough)))
     task = TextTask(_new_model(options, len(vocabulary), "dependency" in kinds), batches, options)
     settings = {
         "graph_kinds": kinds,
@@ -86,6 +91,12 @@ def _learn_vocabulary(graphs: list[Data], examples: list[Example], merges: int) 
     return Vocabulary.learn(texts, symbols, merges)
 
 
+def _batch_count(train: TextBatches, options: TextOptions) -> int:
+    if options.batch_tokens:
+        return math.ceil(sum(map(sum, train.lengths)) / options.batch_tokens)
+    return math.ceil(len(train.examples) / options.batch_size)
+
+
 def _new_model(options: TextOptions, vocab_size: int, word_order: bool) -> GraphToSequence:
     torch.manual_seed(options.seed)
     return GraphToSequence(
@@ -97,6 +108,7 @@ def _new_model(options: TextOptions, vocab_size: int, word_order: bool) -> Graph
         ffn_channels=options.ffn_width,
         decoder_layers=options.decoder_layers or None,
         decoder_heads=options.decoder_heads or None,
+        self_attn_dropout=options.self_attn_dropout or None,
         node_types=NUM_NODE_TYPES if options.mark_labels else 0,
         **{name: getattr(options, name) for name in ("copy", "aggregation", "attention", "dropout", "attn_dropout")},
     )
@@ -112,18 +124,13 @@ class TextTask(Task):
         super().__init__(model, options, "bleu", higher_is_better=True)
         self.batches, train = batches, batches["train"]
         self.max_length = max(_LEAST_MAX_LENGTH, 2 * max(map(max, train.lengths)))
-        self.steps = math.ceil(
-            sum(map(sum, train.lengths)) / options.batch_tokens
-            if options.batch_tokens
-            else len(train.examples) / options.batch_size
-        )
         self.swapper = None
         if options.copy and options.swap_names:
             self.swapper = NameSwapper((example.labels, example.references) for example in train.examples)
 
     def train_batches(self, epoch: int) -> DataLoader:
         options, train, processes = self.options, self.batches["train"], self.trainer.world_size
-        order = train.training_order(self.steps, options.max_pairs, (options.seed, epoch))
+        order = train.training_order(_batch_count(train, options), options.max_pairs, (options.seed, epoch))
         order += [order[index % len(order)] for index in range(-len(order) % processes)]  # or DDP would hang
         seed = f"{options.seed} {epoch}"
         collate = partial(train.for_training, swapper=self.swapper, share=options.swap_names, seed=seed)

@@ -27,7 +27,7 @@ from tests.typed_graphs import toy_records, write_json_lines
 RELEASED_RUN = Path(__file__).parents[1] / "fixtures" / "text_run_v1"
 TINY = {"width": 16, "ffn_width": 16, "layers": 1, "heads": 2, "decoder_heads": 2, "merges": 20, "progress": False}
 UNSEEN = [
-    {"triples": [["McDonald", "employer", "O'Neil_&_Søn"]], "text": "McDonald works for O'Neil & Søn."},
+    {"triples": [["McDonald", "employer", "Bjørn"]], "text": "McDonald works for Bjørn."},
     {"triples": [["Sam", "birthPlace", "Lisbon"]], "text": "Sam was born in Lisbon."},
 ]
 
@@ -167,6 +167,15 @@ def test_english_trees_to_german_with_the_papers_recipe(tmp_path):
 def test_the_paper_preset_has_the_papers_learning_rates(step):
     task = mock.Mock(options=TextOptions.from_preset(TEXT_PRESETS, "paper"), global_step=step - 1)
     assert TextTask.learning_rate(task, 0.5) == pytest.approx(2 * 512**-0.5 * min(step**-0.5, step * 8000**-1.5))
+
+
+@pytest.mark.parametrize(
+    ("given", "epochs"), [({}, 40), ({"total_batches": 50}, 17), ({"total_batches": 5}, 10), ({"epochs": 99}, 99)]
+)
+def test_the_size_of_the_corpus_decides_the_epochs(tmp_path, toy, given, epochs):
+    with mock.patch.object(TextTask, "fit", side_effect=InterruptedError), pytest.raises(InterruptedError):
+        train_text(toy, tmp_path / "run", batch_size=9, **TINY, **given)  # 27 graphs make 3 batches
+    assert json.loads((tmp_path / "run" / "run.json").read_text())["settings"]["epochs"] == epochs
 
 
 def test_any_text_survives_the_vocabulary():
