@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 # Scores per block: few enough to stay in a CPU's cache, or many enough to fill an accelerator.
 CPU_BLOCK_SCORES = 2**19
@@ -24,6 +25,8 @@ def contrast(h: Tensor, y: Tensor, temperature: float, clusters: tuple[Tensor, T
         clusters: `t` and `log_prior`, `[B, M]` each, or `None` for SupCon.
     """
     t, log_prior = clusters or (h.new_empty(len(h), 0), h.new_empty(len(h), 0))
+    if any(unpack_dual(tensor).tangent is not None for tensor in (h, t)):  # the operator would pass them off as zero
+        raise RuntimeError("SupConLoss and ClusterSCLLoss have no forward-mode derivative")
     needs_grad = torch.is_grad_enabled() and (h.requires_grad or t.requires_grad)
     return _contrast(h, t, log_prior, y, temperature, needs_grad)[0]
 

@@ -148,6 +148,11 @@ def test_second_derivatives_are_refused(criterion):
         grad.square().sum().backward()
 
 
+def test_forward_mode_is_refused(criterion):
+    with pytest.raises(RuntimeError, match="no forward-mode derivative"):
+        torch.func.jvp(lambda h: criterion(h, torch.arange(6) % 2), (rows(6),), (rows(6),))
+
+
 def test_compiles_once_for_all_batches(criterion):
     torch.compiler.reset()
     compiled = torch.compile(criterion, dynamic=True, fullgraph=True, backend="aot_eager")
