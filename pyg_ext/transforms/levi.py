@@ -9,7 +9,7 @@ from torch_geometric.transforms import BaseTransform
 
 from .._checks import describe, is_integer
 
-DEFAULT, REVERSE, SELF, FORWARD, BACKWARD = range(5)
+DEFAULT, REVERSE, FORWARD, BACKWARD = 0, 1, 3, 4  # 2 marks self-loops
 
 
 class ToLeviGraph(BaseTransform):
