@@ -27,25 +27,9 @@ class Adjacency(NamedTuple):
 
     @staticmethod
     def from_edges(edge_index: Tensor, ptr: np.ndarray) -> "Adjacency":
-        if not (
-            isinstance(edge_index, Tensor)
-            and edge_index.layout == torch.strided
-            and edge_index.dim() == 2
-            and edge_index.size(0) == 2
-            and is_integer(edge_index)
-        ):
-            raise ValueError(
-                f"'edge_index' must be a dense integer tensor of shape [2, num_edges], not {describe(edge_index)}"
-            )
-        if type(edge_index) is not Tensor and hasattr(edge_index, "as_tensor"):  # PyG's EdgeIndex
-            edge_index = edge_index.as_tensor()
-        edges = np.ascontiguousarray(edge_index.numpy(force=True), np.int64)
+        edges = _host_edges(edge_index)
         column, *groups = search.group_edges(edges, ptr)
-        if column != NO_EDGE:
-            source, target = edges[:, column]
-            in_range = min(source, target) >= 0 and max(source, target) < ptr[-1]
-            fault = "joins two different graphs" if in_range else f"is out of range for {ptr[-1]} nodes"
-            raise ValueError(f"Column {column} of 'edge_index', {source} -> {target}, {fault}")
+        _refuse_bad_column(edges, ptr, column)
         return Adjacency(ptr, *groups)
 
     def distances(self) -> Tensor:
@@ -56,6 +40,37 @@ class Adjacency(NamedTuple):
         """Distances, `[P]` int16, and the first edges of one path per pair, `[P, max_hops]` int32."""
         spd, hops = search.paths(self.ptr, self.starts, self.targets, self.ranks, max_hops)
         return torch.from_numpy(spd), torch.from_numpy(hops)
+
+
+def find_distances(edge_index: Tensor, ptr: np.ndarray) -> Tensor:
+    """`Adjacency.distances` in one kernel call, which matters for a single small graph."""
+    edges = _host_edges(edge_index)
+    column, spd = search.distances_from_edges(edges, ptr)
+    _refuse_bad_column(edges, ptr, column)
+    return torch.from_numpy(spd) if edge_index.is_cpu else torch.from_numpy(spd).to(edge_index.device)
+
+
+def _host_edges(edge_index: Tensor) -> np.ndarray:
+    if not (
+        isinstance(edge_index, Tensor)
+        and edge_index.layout == torch.strided
+        and edge_index.shape[:-1] == (2,)
+        and is_integer(edge_index)
+    ):
+        raise ValueError(
+            f"'edge_index' must be a dense integer tensor of shape [2, num_edges], not {describe(edge_index)}"
+        )
+    if type(edge_index) is not Tensor and hasattr(edge_index, "as_tensor"):  # PyG's EdgeIndex
+        edge_index = edge_index.as_tensor()
+    return np.ascontiguousarray((edge_index if edge_index.is_cpu else edge_index.cpu()).numpy(), np.int64)
+
+
+def _refuse_bad_column(edges: np.ndarray, ptr: np.ndarray, column: int) -> None:
+    if column != NO_EDGE:
+        source, target = edges[:, column]
+        in_range = min(source, target) >= 0 and max(source, target) < ptr[-1]
+        fault = "joins two different graphs" if in_range else f"is out of range for {ptr[-1]} nodes"
+        raise ValueError(f"Column {column} of 'edge_index', {source} -> {target}, {fault}")
 
 
 def check_max_nodes(max_nodes: int) -> None:

@@ -12,8 +12,10 @@ def graph_of(data: Data) -> tuple[Tensor, np.ndarray]:
     """Returns `edge_index`, and each graph's first node as `[graphs + 1]`."""
     if not isinstance(data, Data):
         raise ValueError(f"Expected a Data or a Batch of them, not {type(data).__name__}; see to_homogeneous()")
-    store = data._store
-    num_nodes, edge_index, batch = store.num_nodes, store.get("edge_index"), store.get("batch")
+    store = data._store._mapping  # PyG's own look-ups take longer than the search of a small graph
+    edge_index, batch, x = store.get("edge_index"), store.get("batch"), store.get("x")
+    is_plain = type(data) is Data and type(x) is Tensor and "num_nodes" not in store
+    num_nodes = x.shape[0] if is_plain else data.num_nodes
     if num_nodes is None:
         raise ValueError("The graph's size is unknown: set 'x' or 'num_nodes'")
     if edge_index is None:

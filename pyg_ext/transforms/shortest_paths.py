@@ -2,7 +2,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from .._checks import check_count
-from ..ops.path_search import DEFAULT_MAX_NODES, Adjacency, check_graph_sizes, check_max_nodes
+from ..ops.path_search import DEFAULT_MAX_NODES, Adjacency, check_graph_sizes, check_max_nodes, find_distances
 from ._batching import attach, graph_of
 
 
@@ -21,8 +21,7 @@ class AddShortestPaths(BaseTransform):
     def forward(self, data: Data) -> Data:
         edge_index, ptr = graph_of(data)
         check_graph_sizes(ptr, self.max_nodes)
-        spd = Adjacency.from_edges(edge_index, ptr).distances()
-        return attach(data, ptr, per_pair=True, spd=spd.to(edge_index.device))
+        return attach(data, ptr, per_pair=True, spd=find_distances(edge_index, ptr))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(max_nodes={self.max_nodes})"

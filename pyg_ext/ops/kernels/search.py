@@ -83,6 +83,13 @@ def distances(ptr: Array, starts: Array, targets: Array) -> Array:
 
 
 @kernel
+def distances_from_edges(edge_index: Array, ptr: Array) -> tuple[int, Array]:
+    """The bad column, as from :func:`group_edges`, and if there is none the distances."""
+    column, starts, targets, _, _ = group_edges(edge_index, ptr)
+    return column, distances(ptr, starts, targets) if column == NO_EDGE else np.empty(0, np.int16)
+
+
+@kernel
 def _wins_tie(challenger: int, holder: int, parent: Array) -> bool:
     """Whether the path to `challenger` has the lesser Σ 2^v. The two share every node before their branches meet and
     none after, so the branches' largest nodes decide. Of parallel edges, the later wins."""
