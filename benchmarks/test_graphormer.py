@@ -16,7 +16,8 @@ from benchmarks.molhiv import peer, peer_inputs, peer_step, random_batches, slim
 from pyg_ext.ops import use_backend
 from pyg_ext.transforms import AddShortestPaths
 
-BATCHES = {"random": random_batches, "typical": lambda: [molhiv.typical_batch()], "sorted": molhiv.sorted_batches}
+# One timing of one batch is too noisy, so the typical one takes four turns.
+BATCHES = {"random": random_batches, "typical": lambda: [molhiv.typical_batch()] * 4, "sorted": molhiv.sorted_batches}
 
 
 def portable_step(model, batch):

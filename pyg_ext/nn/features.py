@@ -18,14 +18,15 @@ def plain_spec(spec: FeatureSpec) -> int | list[int]:
     return int(spec) if isinstance(spec, int | Integral) else [int(count) for count in spec]
 
 
-def as_columns(name: str, features: Tensor | None, columns: int, rows: int | None = None) -> Tensor:
+def as_columns(name: str, features: Tensor | None, columns: int) -> Tensor:
     """Checks the shape `[rows, columns]`, reading a vector as one column. `columns` may be -1 for any."""
     if not isinstance(features, Tensor):
         raise ValueError(f"'{name}' must be a tensor, not {describe(features)}")
     if features.dim() == 1:  # an empty list of rows has no column count of its own
         features = features[:, None] if features.size(0) else features.view(0, max(columns, 1))
-    if features.dim() != 2 or columns not in (-1, features.size(1)) or rows not in (None, features.size(0)):
-        expected = f"[{'rows' if rows is None else rows}, {'columns' if columns == -1 else columns}]"
+    # Not `in`, which torch.compile gets wrong on a dynamic size.
+    if features.dim() != 2 or (columns != -1 and columns != features.size(1)):
+        expected = f"[rows, {'columns' if columns == -1 else columns}]"
         raise ValueError(f"'{name}' must have shape {expected}, not {list(features.shape)}")
     return features
 

@@ -89,7 +89,7 @@ def check_bias(name: str, bias: Tensor, layout: PairLayout, heads: int) -> None:
         and bias.is_floating_point()
         and bias.dim() == 2
         and bias.size(0) == layout.num_pairs
-        and bias.size(1) in (1, heads)
+        and (bias.size(1) == 1 or bias.size(1) == heads)
     ):
         raise ValueError(
             f"'{name}' must be floats of shape [{layout.num_pairs}, {heads}] or [{layout.num_pairs}, 1], one row for "

@@ -22,7 +22,16 @@ from .plots import save_figure
 
 FORMAT_VERSION = 1
 RUN_FILE, METRICS_FILE = "run.json", "metrics.json"
-_OWN_ENTRIES = (METRICS_FILE, "results.json", "checkpoints", "model", "model-[0-9]*", "plot.png", "split.csv", RUN_FILE)
+_OWN_ENTRIES: tuple[str, ...] = (
+    METRICS_FILE,
+    "results.json",
+    "checkpoints",
+    "model",
+    "model-[0-9]*",
+    "plot.png",
+    RUN_FILE,
+)
+_OWN_ENTRIES += ("split.csv", "vocabulary.model", "y_pred_*.npz")
 
 
 def fingerprint(records: Iterable[object]) -> str:
