@@ -54,6 +54,5 @@ def test_links_lead_somewhere(page):
         path = PAGES[page].parent / (target or page)
         assert path.exists(), target
         if heading:
-            assert re.search(rf"^#+ {heading.replace('-', '.')}$", path.read_text(encoding="utf-8"), re.I | re.M), (
-                heading
-            )
+            titles = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
