@@ -1,7 +1,8 @@
 """Argument checks shared across the package."""
 
+import math
 from collections.abc import Sequence
-from numbers import Integral
+from numbers import Integral, Real
 
 import torch
 from torch import Tensor
@@ -15,6 +16,12 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
 def check_count(name: str, value: object, minimum: int = 1) -> None:
     if not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"'{name}' must be an integer of at least {minimum}, not {value!r}")
+
+
+def checked_number(name: str, value: float, zero_allowed: bool = False) -> float:
+    if not isinstance(value, Real) or not 0 <= value < math.inf or (value == 0 and not zero_allowed):
+        raise ValueError(f"'{name}' must be a finite number {'from' if zero_allowed else 'above'} 0, not {value!r}")
+    return float(value)
 
 
 def check_dropout(name: str, value: float) -> None:

@@ -1,13 +1,11 @@
-import math
 import warnings
-from numbers import Real
 
 import torch
 import torch.nn.functional as F
 from scipy.cluster.vq import kmeans2
 from torch import Tensor, nn
 
-from .._checks import check_count, describe, is_integer
+from .._checks import check_count, checked_number, describe, is_integer
 from ._blocks import contrast
 
 
@@ -141,12 +139,6 @@ def _k_means(h: Tensor, num_clusters: int) -> Tensor:
         warnings.filterwarnings("ignore", "One of the clusters is empty")
         _, parts = kmeans2(points.numpy(), count, iter=20, minit="++", seed=int(torch.randint(2**31, ())))
     return torch.from_numpy(parts).to(h.device)
-
-
-def checked_number(name: str, value: float, zero_allowed: bool = False) -> float:
-    if not isinstance(value, Real) or not 0 <= value < math.inf or (value == 0 and not zero_allowed):
-        raise ValueError(f"'{name}' must be a finite number {'from' if zero_allowed else 'above'} 0, not {value!r}")
-    return float(value)
 
 
 def _check_embeddings(h: Tensor, channels: int | None = None) -> None:

@@ -23,10 +23,8 @@ from ..presets import CPU_CHANGES, MOLECULE_PRESETS, PUBLISHED_PRESETS
 from .graphs import fit_graph_predictor
 from .loop import is_main_process
 from .recipe import Recipe
-from .runs import checkpoint_folder, model_folder, start_run
+from .runs import RESULTS_FILE, checkpoint_folder, model_folder, start_run
 from .targets import Metric
-
-RESULTS_FILE = "results.json"
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,9 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from tqdm import tqdm
 
-from .._checks import check_choice, check_count, describe
+from .._checks import check_choice, check_count, checked_number, describe
 from ..loader import PositivePairSampler
 from ..losses import ClusterSCLLoss, SupConLoss
-from ..losses.contrastive import checked_number
 from ..transforms import AddClusters
 from .nodes_data import Nodes, SplitGraph
 

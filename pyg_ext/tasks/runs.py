@@ -21,17 +21,19 @@ from .loop import check_same_settings, is_main_process
 from .plots import save_figure
 
 FORMAT_VERSION = 1
-RUN_FILE, METRICS_FILE = "run.json", "metrics.json"
-_OWN_ENTRIES: tuple[str, ...] = (
+RUN_FILE, METRICS_FILE, RESULTS_FILE = "run.json", "metrics.json", "results.json"
+_OWN_ENTRIES = (
     METRICS_FILE,
-    "results.json",
+    RESULTS_FILE,
     "checkpoints",
     "model",
     "model-[0-9]*",
     "plot.png",
     RUN_FILE,
+    "split.csv",
+    "vocabulary.model",
+    "y_pred_*.npz",
 )
-_OWN_ENTRIES += ("split.csv", "vocabulary.model", "y_pred_*.npz")
 
 
 def fingerprint(records: Iterable[object]) -> str:
