@@ -104,5 +104,5 @@ def model(graphormer, data):
     for block in graphormer.layers:
         x = layer(block, x, bias)
     x = graphormer.final(x)
-    pooled = {None: x, "token": x[:1], "mean": x.mean(0, keepdim=True), "sum": x.sum(0, keepdim=True)}
+    pooled = {None: x, "token": x[:1], "mean": x.mean(0)[None], "sum": x.sum(0)[None], "max": x.amax(0)[None]}
     return graphormer.head(pooled[graphormer.readout])

@@ -33,7 +33,8 @@ class Graphormer(nn.Module):
         out_channels: The output width. With `None` there is no output layer, and it is `hidden_channels`.
         heads: The number of attention heads.
         edge_dim: As `in_channels`, for `edge_attr`. `None` switches the edge encoding off.
-        readout: `None` gives one row per node; `"token"` (the paper's), `"mean"` and `"sum"` give one per graph.
+        readout: `None` gives one row per node; `"token"` (the paper's), `"mean"`, `"sum"` and `"max"` give one per
+            graph.
         ffn_channels: The feed-forward width; by default `hidden_channels`.
         max_degree: Higher degrees share a vector. `None` switches the centrality encoding off.
         max_dist: Longer distances share a bias. `None` switches the spatial encoding off.
@@ -80,7 +81,7 @@ class Graphormer(nn.Module):
         config = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         super().__init__()
         check_count("num_layers", num_layers)
-        check_choice("readout", readout, (None, "token", "mean", "sum"))
+        check_choice("readout", readout, (None, "token", "mean", "sum", "max"))
         check_choice("variant", variant, ("paper", "fairseq"))
         check_dropout("input_dropout", input_dropout)
         check_max_nodes(max_nodes)
@@ -176,7 +177,7 @@ class Graphormer(nn.Module):
         for layer in list(self.layers)[:-1]:
             x = layer(x, shared_bias, layout=layout)
         x = self.final(self.layers[-1](x, shared_bias, layout=layout, rows=None if tokens is None else tokens.tokens))
-        if self.readout in ("mean", "sum"):
+        if self.readout in ("mean", "sum", "max"):
             graphs = layout.per_node(torch.arange(layout.num_graphs, device=x.device))
             x = scatter(x, graphs, dim_size=layout.num_graphs, reduce=self.readout)
         return self.head(x)

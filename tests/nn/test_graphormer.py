@@ -23,7 +23,7 @@ from tests.graphs import (
     with_features,
 )
 
-READOUTS = [None, "token", "mean", "sum"]
+READOUTS = [None, "token", "mean", "sum", "max"]
 precompute = Compose([AddDegree(), AddEdgeSequences()])
 
 
@@ -166,7 +166,7 @@ def test_takes_the_arguments_of_gat():
     assert lazy.config["in_channels"] == 4
 
 
-@pytest.mark.parametrize("readout", ["token", "mean"])
+@pytest.mark.parametrize("readout", ["token", "mean", "max"])
 def test_empty_graphs_keep_their_rows(backend, readout):
     data, model = random_graph(3), small(readout=readout)
     out = model(data.x, data.edge_index, data.edge_attr, torch.ones(3, dtype=torch.long), batch_size=3)
