@@ -36,7 +36,7 @@ class TrainOptions:
     ffn_width: int = option(128, "Feed-forward width.", least=1)
     dropout: float = option(0.0, "Dropout on residual branches.", least=0, below=1)
     attn_dropout: float = option(0.0, "Dropout on attention weights.", least=0, below=1)
-    weight_decay: float = option(0.01, "AdamW's weight decay.", least=0)
+    weight_decay: float = option(0.01, "Decoupled weight decay.", least=0)
     warmup: float = option(0.1, "Share of training over which the rate rises.", least=0, below=1)
     average: float = option(0.0, "Evaluate a moving average of the weights over this share of training.", least=0)
     final_lr: float = option(0.0, least=0)
@@ -74,6 +74,11 @@ class TrainOptions:
         """The options that decide the result, which a resumed run must share."""
         return {name: value for name, value in asdict(self).items() if name not in _INCIDENTAL}
 
+    @classmethod
+    def complete(cls, saved: Mapping[str, Any]) -> dict[str, Any]:
+        """A run's `saved` settings with the options that it predates, whose defaults do what was done before them."""
+        return {**cls().recipe(), **saved}
+
 
 _LIMITS = ("least", "below", "choices")
 _INCIDENTAL = ("accelerator", "devices", "workers", "resume", "overwrite", "progress")
@@ -83,6 +88,7 @@ _INCIDENTAL = ("accelerator", "devices", "workers", "resume", "overwrite", "prog
 class GraphOptions(TrainOptions):
     """Options for graph-level regression and classification."""
 
+    optimizer: str = option("adamw", "With muon, AdamW keeps all but the blocks' matrices.", choices=("adamw", "muon"))
     loss: str = option("mse", "Regression loss.", choices=("mse", "l1"))
     scale_targets: bool = option(True)
     negative_share: float = option(
@@ -91,7 +97,7 @@ class GraphOptions(TrainOptions):
     flag_steps: int = option(0, "FLAG's ascent passes per step; 0 for no FLAG.", least=0)
     flag_step_size: float = option(0.01, "FLAG's step size.", least=0)
     flag_radius: float = option(0.0, "Cap on the length of FLAG's perturbations; 0 for none.", least=0)
-    readout: str = option("token", "How a graph's nodes are pooled.", choices=("token", "mean", "sum"))
+    readout: str = option("token", "How a graph's nodes are pooled.", choices=("token", "mean", "sum", "max"))
     ffn_dropout: float = option(0.0, least=0, below=1)
     input_dropout: float = option(0.0, least=0, below=1)
     max_hops: int = option(5, least=1)

@@ -21,6 +21,7 @@ from ..options import GraphOptions
 from ..transforms import AddEdgeSequences, AddShortestPaths
 from .graph_batches import GraphBatches
 from .loop import Task
+from .muon import Muon
 from .targets import Metric, Targets, is_binary, task_scores
 
 # Enough pairs to fill the kernels, few enough to keep prediction's memory small.
@@ -140,6 +141,8 @@ class GraphTask(Task):
             raise ValueError("'negative_share' must be above 0 and at most 1, and needs a single classification task")
         if options.flag_steps and not isinstance(model, Graphormer):
             raise ValueError("'flag_steps' needs a Graphormer, whose 'node_emb' takes the perturbation")
+        if options.optimizer == "muon" and not isinstance(model, Graphormer):
+            raise ValueError("optimizer='muon' needs a Graphormer, whose blocks hold the matrices that it updates")
         if any(nn.parameter.is_lazy(parameter) for parameter in model.parameters()):
             with torch.no_grad():  # DDP and the average need the final shapes
                 _forward(model.eval(), batches["train"]([0]))
@@ -150,6 +153,14 @@ class GraphTask(Task):
             search = AddEdgeSequences(config["max_hops"], max_nodes=limit) if one_path else AddShortestPaths(limit)
             for part in batches.values():
                 part.prepare = search
+
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        if self.graph_options.optimizer == "adamw":
+            return super().make_optimizer()
+        weights = dict(self.model.named_parameters())
+        hidden = [name for name, weight in weights.items() if name.startswith("layers.") and weight.dim() == 2]
+        matrices = [weights.pop(name) for name in hidden]
+        return Muon(matrices, weights.values(), self.options.lr, self.options.weight_decay, self.can_fuse)
 
     def train_batches(self, epoch: int) -> DataLoader:
         train, share = self.batches["train"], self.graph_options.negative_share

@@ -180,7 +180,7 @@ class Task(lightning.LightningModule):
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.options.clip_norm:
-            nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], self.options.clip_norm, foreach=self.can_fuse)
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.options.clip_norm, foreach=self.can_fuse)
 
     def on_train_epoch_end(self) -> None:
         own_loss = torch.stack(self._losses).float().sum() / self.trainer.num_training_batches
@@ -207,7 +207,7 @@ class Task(lightning.LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         saved = checkpoint["task"]
-        check_same_settings(saved["recipe"], self.options.recipe(), self._checkpoint)
+        check_same_settings(self.options.complete(saved["recipe"]), self.options.recipe(), self._checkpoint)
         self.history, self.best_epoch, self._best_state = saved["history"], saved["best_epoch"], saved["best_state"]
 
     def _model_to_score(self) -> nn.Module:

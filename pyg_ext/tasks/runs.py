@@ -65,7 +65,8 @@ def start_run(folder: Path, kind: str, settings: dict[str, Any], options: TrainO
     settings = json.loads(json.dumps({**options.recipe(), **settings}))
     if options.resume and (folder / RUN_FILE).exists():
         saved = read_run(folder, finished=False)
-        check_same_settings({**saved["settings"], "kind": saved["kind"]}, {**settings, "kind": kind}, folder)
+        before = options.complete(saved["settings"]) | {"kind": saved["kind"]}
+        check_same_settings(before, {**settings, "kind": kind}, folder)
         return
     for entry in [entry for pattern in _OWN_ENTRIES for entry in folder.glob(pattern)]:
         if entry.is_dir() and not entry.is_symlink():

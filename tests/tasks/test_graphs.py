@@ -17,7 +17,7 @@ from pyg_ext.nn import Graphormer
 from pyg_ext.tasks import fit_graph_predictor
 from pyg_ext.tasks.graph_batches import GraphBatches
 from pyg_ext.tasks.graphs import GraphTask
-from pyg_ext.tasks.targets import Targets
+from pyg_ext.tasks.targets import Metric, Targets
 from tests.graphs import random_graph, run
 from tests.shared_data import REPOSITORY
 
@@ -87,8 +87,9 @@ def test_bounds_have_a_one_sided_loss():
 
 def test_drawing_fewer_negatives_keeps_probabilities_calibrated():
     data = [Data(torch.ones(1, 1), torch.empty(2, 0, dtype=torch.long), y=int(index < 20)) for index in range(200)]
-    options = {**QUICK, "epochs": 40, "batch_size": 200, "lr": 0.2, "weight_decay": 0, "negative_share": 0.2}
-    fit = fit_graph_predictor(Summed(), data, data, **options)
+    options = {**QUICK, "epochs": 80, "batch_size": 200, "lr": 0.2, "weight_decay": 0, "negative_share": 0.2}
+    # A constant score keeps the last epoch. On equal graphs, ROC-AUC would choose one by rounding noise.
+    fit = fit_graph_predictor(Summed(), data, data, metric=Metric("constant", lambda *_: 0, True), **options)
     assert float(fit.valid_predictions.mean()) == pytest.approx(0.1, abs=0.02)
 
 
@@ -120,6 +121,22 @@ def test_flag_ascends_the_loss(radius):
     torch.testing.assert_close(seen[2], moved * radius / moved.norm(dim=1, keepdim=True) if radius else moved)
 
 
+def test_muon_takes_the_blocks_matrices_and_clipping_covers_both_groups(monkeypatch):
+    model, seen, clip = graphormer(), [], GraphTask.on_before_optimizer_step
+
+    def record(task, optimizer):
+        clip(task, optimizer)
+        norm = nn.utils.get_total_norm([weight.grad for weight in model.parameters()])
+        seen.append(([group["params"] for group in optimizer.param_groups], float(norm)))
+
+    monkeypatch.setattr(GraphTask, "on_before_optimizer_step", record)
+    fit_graph_predictor(model, graphs(8), graphs(4, 1), **QUICK, optimizer="muon", clip_norm=0.01)
+    ((matrices, others), norm), block = seen[0], model.layers[0]
+    assert set(matrices) == {block.qkv.weight, block.out.weight, block.ffn_in.weight, block.ffn_out.weight}
+    assert set(others) == set(model.parameters()) - set(matrices)
+    assert norm == pytest.approx(0.01, rel=1e-3)
+
+
 def test_rate_warms_up_then_falls(monkeypatch):
     rates = []
     monkeypatch.setattr(
@@ -129,10 +146,12 @@ def test_rate_warms_up_then_falls(monkeypatch):
     assert rates == pytest.approx([1 / 4, 3 / 4, 7 / 8, 5 / 8, 3 / 8, 1 / 8])
 
 
-def test_mixed_precision_trains():
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_mixed_precision_trains(optimizer):
     model, dtypes = graphormer(), set()
     model.register_forward_hook(lambda _, args, out: dtypes.add(out.dtype))
-    fit = fit_graph_predictor(model, graphs(16), graphs(4, 1), **QUICK, precision="bf16-mixed", flag_steps=2)
+    options = {**QUICK, "precision": "bf16-mixed", "flag_steps": 2, "optimizer": optimizer}
+    fit = fit_graph_predictor(model, graphs(16), graphs(4, 1), **options)
     assert dtypes == {torch.bfloat16} and math.isfinite(fit.valid_score)
 
 
@@ -153,12 +172,13 @@ def fit_resumable(folder, **options):
     )
 
 
-def test_resume_after_a_kill_ends_the_same(tmp_path):
-    program = """
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_resume_after_a_kill_ends_the_same(tmp_path, optimizer):
+    program = f"""
 import os, sys
 from tests.tasks.test_graphs import GraphTask, fit_resumable
 GraphTask.on_train_batch_end = lambda task, *_: os.kill(os.getpid(), 9) if task.global_step == 5 else None
-fit_resumable(sys.argv[1])
+fit_resumable(sys.argv[1], optimizer={optimizer!r})
 """
     killed = subprocess.run([sys.executable, "-c", program, tmp_path], cwd=REPOSITORY, capture_output=True, text=True)
     assert killed.returncode == -signal.SIGKILL, killed.stderr
@@ -166,10 +186,10 @@ fit_resumable(sys.argv[1])
     with pytest.raises(FileExistsError):
         fit_resumable(tmp_path)
     with pytest.raises(ValueError, match=r"lr was 0\.002, now 0\.1"):
-        fit_resumable(tmp_path, resume=True, lr=0.1)
-    unbroken = fit_resumable(None)
+        fit_resumable(tmp_path, resume=True, lr=0.1, optimizer=optimizer)
+    unbroken = fit_resumable(None, optimizer=optimizer)
     for _ in range(2):  # the second time there is nothing left to train
-        resumed = fit_resumable(tmp_path, resume=True)
+        resumed = fit_resumable(tmp_path, resume=True, optimizer=optimizer)
         assert resumed.history == unbroken.history
         torch.testing.assert_close(resumed.model.state_dict(), unbroken.model.state_dict(), atol=0, rtol=0)
 
@@ -181,9 +201,8 @@ def ddp_process(folder):
         for index, data in enumerate(graphs(11, 2))
     ]
     model.register_forward_pre_hook(lambda _, args: scored.extend(args[0][args[0][:, 3] >= 100, 3].unique().tolist()))
-    fit = fit_graph_predictor(
-        model, graphs(21), graphs(1, 1), test, folder=folder, **QUICK, flag_steps=2, accelerator="cpu"
-    )
+    options = {**QUICK, "flag_steps": 2, "optimizer": "muon", "accelerator": "cpu"}
+    fit = fit_graph_predictor(model, graphs(21), graphs(1, 1), test, folder=folder, **options)
     report = {"scored": list(scored), "predictions": fit.test_predictions.tolist()}
     torch.testing.assert_close(
         fit.targets.to_real(run(model, Batch.from_data_list(test))), fit.test_predictions, atol=1e-3, rtol=0
@@ -218,6 +237,7 @@ def test_bad_input_is_named():
     for model, valid, options, message in [
         (graphormer(2), train, {}, "2 outputs, but the graphs have 1"),
         (Graphormer(4, 8, 1, 1), train, {}, "needs a 'readout'"),
+        (Summed(), train, {"optimizer": "muon"}, "needs a Graphormer"),
         (graphormer(), [], {}, "'valid' has no graphs"),
         (graphormer(), [random_graph(2)], {}, "'valid' have no labels"),
         (graphormer(), [train[0], random_graph(2)], {}, r"valid\[1\]"),
