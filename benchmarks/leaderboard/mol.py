@@ -14,7 +14,7 @@ def main(dataset, root, out, runs, **given):
     from pyg_ext.tasks.leaderboard import Benchmark, leaderboard_recipe, run_benchmark
     from pyg_ext.tasks.targets import Metric
 
-    recipe = leaderboard_recipe(dataset, **given)
+    recipe = leaderboard_recipe(dataset, out=out, **given)
     graphs, split = load_ogbg(dataset, root)
     evaluator, name = import_ogb("graphproppred").Evaluator(dataset), graphs.eval_metric
 

@@ -36,7 +36,7 @@ def main(root, out, runs, **given):
     from pyg_ext.tasks.leaderboard import Benchmark, leaderboard_recipe, run_benchmark
     from pyg_ext.tasks.targets import Metric
 
-    recipe = leaderboard_recipe("pcqm4mv2", **given)
+    recipe = leaderboard_recipe("pcqm4mv2", out=out, **given)
     graphs, split = load_pcqm4mv2(root)
     evaluator = import_ogb("lsc").PCQM4Mv2Evaluator()
     benchmark = Benchmark(

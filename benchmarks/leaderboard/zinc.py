@@ -46,7 +46,7 @@ def main(root, out, runs, table, **given):
     from pyg_ext.tasks.leaderboard import Benchmark, leaderboard_recipe, run_benchmark
     from pyg_ext.tasks.targets import Metric
 
-    recipe = leaderboard_recipe("zinc", **given)
+    recipe = leaderboard_recipe("zinc", out=out, **given)
     task = {
         "task": "regression",
         "num_tasks": 1,

@@ -44,7 +44,7 @@ def train_molecules(
 ) -> dict[str, Any] | None:
     """Trains, writes the run and returns its metrics; under DDP, in the first process only."""
     check_count("ensemble", ensemble)
-    recipe = Recipe.resolve(MOLECULE_PRESETS, preset, **given)
+    recipe = Recipe.resolve(MOLECULE_PRESETS, preset, out=out, **given)
     options = recipe.options
     check_unused(out, options)
     file = MoleculeFile(path, smiles_column)

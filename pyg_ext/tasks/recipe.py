@@ -1,7 +1,7 @@
 """From a preset, flags and perhaps a pretrained model to the options and starting model of a molecule job."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,12 @@ from ..nn import Graphormer
 from ..nn.features import FeatureSpec
 from ..options import GraphOptions
 from ..presets import FINE_TUNING_LR, PUBLISHED_PRESETS, Preset
-from .runs import RUN_FILE, model_folder
+from .runs import RUN_FILE, model_folder, read_run
 
 # Each option that shapes the model, and the constructor's name for it.
 _ARCHITECTURE = {"width": "hidden_channels", "layers": "num_layers", "ffn_width": "ffn_channels"}
 _ARCHITECTURE |= {name: name for name in ("heads", "readout", "max_hops", "paths", "variant", "norm_first")}
+_ARCHITECTURE |= {"mask_dist": "mask_dist"}
 _DROPOUTS = ("dropout", "attn_dropout", "ffn_dropout", "input_dropout")
 
 
@@ -32,9 +33,16 @@ class Recipe:
         preset: str,
         init: Path | None = None,
         atom_offset: int | None = None,
+        out: Path | None = None,
         **given: Any,
     ) -> "Recipe":
-        """With `init`, the architecture is that model's, and the rate is the published one for fine-tuning."""
+        """With `init`, the architecture is that model's, and the rate is the published one for fine-tuning.
+
+        Releases retune the `cpu` preset, so a run that is resumed in `out` puts its own settings in that one's place.
+        """
+        saved = _saved_options(out) if given.get("resume") else {}
+        if saved:
+            presets = {**presets, "cpu": saved}
         options = GraphOptions.from_preset(presets, preset, **given)
         if init is None:
             if atom_offset is not None:
@@ -45,11 +53,16 @@ class Recipe:
             raise ValueError(f"{init} is not a graph-level Graphormer, so it cannot be fine-tuned on molecules")
         fixed = {name: model.config[argument] for name, argument in _ARCHITECTURE.items()}
         fixed["ffn_width"] = fixed["ffn_width"] or fixed["width"]
+        fixed["mask_dist"] = fixed["mask_dist"] or 0
         for name, value in fixed.items():
             if given.get(name) not in (None, value):
                 raise ValueError(f"'{name}' is {given[name]!r}, but the model in {init} has {value!r}: leave it out")
         if given.get("lr") is None and preset not in PUBLISHED_PRESETS:
-            fixed["lr"] = FINE_TUNING_LR
+            fixed["lr"] = saved.get("lr", FINE_TUNING_LR)
+        if given.get("optimizer") is None:
+            fixed["optimizer"] = saved.get("optimizer", "adamw")  # which that rate is meant for
+        if saved:  # the options that the run predates keep their defaults
+            fixed = {name: value for name, value in fixed.items() if name in saved}
         return Recipe(replace(options, **fixed), model)
 
     def with_seed(self, seed: int) -> "Recipe":
@@ -65,4 +78,12 @@ class Recipe:
         if self.pretrained is not None:
             return rebuild(self.pretrained, **arguments).float()
         arguments |= {argument: options[name] for name, argument in _ARCHITECTURE.items()}
+        arguments["mask_dist"] = arguments["mask_dist"] or None
         return Graphormer(atoms, edge_dim=bonds, **arguments)
+
+
+def _saved_options(folder: Path | None) -> Preset:
+    if folder is None or not (folder / RUN_FILE).exists():
+        return {}
+    settings = read_run(folder, finished=False)["settings"]
+    return {spec.name: settings[spec.name] for spec in fields(GraphOptions) if spec.name in settings}

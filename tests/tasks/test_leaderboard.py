@@ -5,9 +5,10 @@ import pytest
 import torch
 
 from benchmarks.leaderboard import mol, pcqm4mv2, zinc
-from pyg_ext.io import load_model
+from pyg_ext import options
+from pyg_ext.io import load_model, save_model
 from pyg_ext.io.ogb import import_ogb
-from pyg_ext.presets import PUBLISHED_PRESETS
+from pyg_ext.presets import CPU_CHANGES, MOLECULE_PRESETS, PUBLISHED_PRESETS
 from pyg_ext.tasks import load_run
 from pyg_ext.tasks.leaderboard import leaderboard_recipe
 from tests.commands import fail, succeed
@@ -40,6 +41,36 @@ def test_reports_what_the_form_asks(tmp_path):
     assert "--resume or --overwrite" in fail("--root", tmp_path, "--out", tmp_path / "out", command=mol.main)
     extended = results_of(mol, tmp_path, "--runs", 4, "--resume")["runs"]
     assert extended[:3] == results["runs"] and extended[3]["seed"] == 3
+
+
+def test_resuming_outlasts_a_retuned_preset_and_new_options(tmp_path, monkeypatch):
+    write_ogbg(tmp_path, "ogbg-molhiv", 1)
+    out, new_options = tmp_path / "out", ("optimizer", "mask_dist")
+    with monkeypatch.context() as patch:  # as the first release trained, and what it recorded
+        patch.setitem(MOLECULE_PRESETS, "cpu", {"dropout": 0.1, "weight_decay": 0.2, "average": 0.1})
+        patch.setitem(CPU_CHANGES, "ogbg-molhiv", {"batch_size": 128, "negative_share": 0.15})
+        patch.setattr("pyg_ext.options._INCIDENTAL", (*options._INCIDENTAL, *new_options))
+        unbroken = results_of(mol, tmp_path, "--runs", 2)["runs"]
+        weights = load_model(out / "model-2").state_dict()
+        results_of(mol, tmp_path, "--runs", 1, "--overwrite")
+    assert not set(new_options) & set(json.loads((out / "run.json").read_text())["settings"])
+
+    resume = ["--root", tmp_path, "--out", out, *TINY, "--resume"]
+    assert "optimizer was 'adamw', now 'muon'" in fail(*resume, "--optimizer", "muon", command=mol.main)
+    assert "lr was 0.002, now 0.001" in fail(*resume, "--preset", "slim", command=mol.main)
+    resumed = results_of(mol, tmp_path, "--runs", 2, "--resume")["runs"]
+    assert [run["valid"] for run in resumed] == [run["valid"] for run in unbroken]
+    torch.testing.assert_close(load_model(out / "model-2").state_dict(), weights, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("mask_dist", [0, 2])
+def test_mask_dist_reaches_the_model_and_survives_fine_tuning(tmp_path, mask_dist):
+    save_model(leaderboard_recipe("ogbg-molhiv", "cpu", mask_dist=mask_dist).model(1), tmp_path / "model")
+    tuning = leaderboard_recipe("ogbg-molhiv", "cpu", init=tmp_path / "model")
+    assert (tuning.options.mask_dist, tuning.model(1).mask_dist) == (mask_dist, mask_dist or None)
+    assert tuning.options.optimizer == "adamw"
+    with pytest.raises(ValueError, match="'mask_dist' is 5"):
+        leaderboard_recipe("ogbg-molhiv", "cpu", init=tmp_path / "model", mask_dist=5)
 
 
 def test_molpcba_with_missing_labels_and_flag(tmp_path):
