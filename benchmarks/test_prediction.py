@@ -5,7 +5,7 @@ from itertools import cycle, islice
 
 from benchmarks.measure import peak_memory
 from pyg_ext.io import save_model
-from pyg_ext.options import GraphOptions
+from pyg_ext.presets import MOLECULE_PRESETS
 from pyg_ext.tasks import load_run
 from pyg_ext.tasks.demo import demo_graphs
 from pyg_ext.tasks.recipe import Recipe
@@ -21,7 +21,7 @@ def prepare(folder, path):
 
 
 def test_prediction_memory(report, tmp_path):
-    save_model(Recipe(GraphOptions()).model(1), tmp_path / "model")
+    save_model(Recipe.resolve(MOLECULE_PRESETS, "cpu").model(1), tmp_path / "model")
     smiles, peaks = [graph.smiles for graph in demo_graphs()], {}
     for count in (10_000, 100_000):
         path = tmp_path / f"{count}.smi"

@@ -6,7 +6,7 @@ Preset = dict[str, Any]
 
 FINE_TUNING_LR = 2e-4
 
-_CPU: Preset = {"epochs": 60, "dropout": 0.1, "weight_decay": 0.2, "average": 0.1}
+_FROM_SCRATCH: Preset = {"epochs": 60, "dropout": 0.1, "weight_decay": 0.2, "average": 0.1}
 _SLIM: Preset = {"layers": 12, "width": 80, "ffn_width": 80, "heads": 8}
 _BASE: Preset = {"layers": 12, "width": 768, "ffn_width": 768, "heads": 32}
 _LARGE: Preset = {"layers": 18, "width": 1024, "ffn_width": 1024, "heads": 32}
@@ -18,9 +18,9 @@ _V2: Preset = {**_PUBLISHED, "paths": "one", "ffn_dropout": 0.1, "variant": "fai
 _ZINC: Preset = {**_SLIM, "loss": "l1", "weight_decay": 0.01}
 
 MOLECULE_PRESETS: dict[str, Preset] = {
-    "cpu": _CPU,
-    "slim": {**_CPU, **_SLIM, "lr": 1e-3},
-    "base": {**_CPU, **_BASE, "lr": 2e-4},
+    "cpu": {**_FROM_SCRATCH, "optimizer": "muon", "norm_first": False, "heads": 16, "average": 0.15},
+    "slim": {**_FROM_SCRATCH, **_SLIM, "lr": 1e-3},
+    "base": {**_FROM_SCRATCH, **_BASE, "lr": 2e-4},
 }
 
 # The releases count steps; these are the same lengths in epochs of the official training sets.
@@ -53,9 +53,10 @@ PUBLISHED_PRESETS: dict[str, Preset] = {
 
 # How the `cpu` preset adapts to a leaderboard's data set. The sets that are not listed take it as it is.
 CPU_CHANGES: dict[str, Preset] = {
-    "ogbg-molesol": {"epochs": 80},
-    "ogbg-moltox21": {"epochs": 25},
-    "ogbg-molhiv": {"layers": 3, "epochs": 30, "batch_size": 128, "negative_share": 0.15, "average": 0.15},
+    "ogbg-mollipo": {"layers": 6, "readout": "mean", "dropout": 0.0, "attn_dropout": 0.15, "epochs": 36, "lr": 1.4e-3},
+    "ogbg-moltox21": {"heads": 8, "epochs": 25, "batch_size": 64},
+    "ogbg-molhiv": {"layers": 2, "heads": 8, "norm_first": True, "readout": "max", "mask_dist": 3}
+    | {"epochs": 50, "batch_size": 128, "negative_share": 0.1},
     "ogbg-molmuv": {"epochs": 12, "batch_size": 128},
     "ogbg-molpcba": {"epochs": 10, "batch_size": 256},
     "pcqm4mv2": {"epochs": 3, "batch_size": 256, "loss": "l1", "dropout": 0.0},

@@ -44,6 +44,8 @@ class Recipe:
         if saved:
             presets = {**presets, "cpu": saved}
         options = GraphOptions.from_preset(presets, preset, **given)
+        if preset == "cpu" and given.get("heads") is None and options.width % options.heads:
+            options = replace(options, heads=GraphOptions.heads)  # so that any multiple of 8 will do for --width
         if init is None:
             if atom_offset is not None:
                 raise ValueError("--atom-offset describes the model of --init, which was not given")

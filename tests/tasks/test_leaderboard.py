@@ -73,6 +73,13 @@ def test_mask_dist_reaches_the_model_and_survives_fine_tuning(tmp_path, mask_dis
         leaderboard_recipe("ogbg-molhiv", "cpu", init=tmp_path / "model", mask_dist=5)
 
 
+@pytest.mark.parametrize("dataset", ["ogbg-molesol", *CPU_CHANGES])
+def test_cpu_preset_takes_any_width_that_8_heads_divide(dataset):
+    assert leaderboard_recipe(dataset, "cpu", width=40).model(1).heads == 8
+    with pytest.raises(ValueError, match="heads"):
+        leaderboard_recipe(dataset, "cpu", width=40, heads=16).model(1)
+
+
 def test_molpcba_with_missing_labels_and_flag(tmp_path):
     write_ogbg(tmp_path, "ogbg-molpcba", 128)
     results = results_of(mol, tmp_path, "--dataset", "ogbg-molpcba", "--preset", "molpcba-v1", "--runs", 1)
