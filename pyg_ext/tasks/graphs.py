@@ -24,8 +24,8 @@ from .loop import Task
 from .muon import Muon
 from .targets import Metric, Targets, is_binary, task_scores
 
-# Enough pairs to fill the kernels, few enough to keep prediction's memory small.
-_PREDICTION_PAIRS = 250_000
+# Enough pairs to fill the kernels. On a CPU, larger batches are no faster and fragment the heap over a long file.
+_PREDICTION_PAIRS, _CPU_PREDICTION_PAIRS = 250_000, 50_000
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,8 @@ def fit_graph_predictor(
 def raw_outputs(model: nn.Module, batches: GraphBatches) -> Tensor:
     """`[graphs, tasks]`, computed in this process alone."""
     device = next(model.parameters()).device
-    sampler = SizeBatchSampler(batches.sizes, _PREDICTION_PAIRS, rank=0, world_size=1)
+    max_pairs = _CPU_PREDICTION_PAIRS if device.type == "cpu" else _PREDICTION_PAIRS
+    sampler = SizeBatchSampler(batches.sizes, max_pairs, rank=0, world_size=1)
     return torch.cat([_forward(model, batches(positions).to(device)).cpu() for positions in sampler])
 
 
