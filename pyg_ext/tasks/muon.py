@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-# Liu et al.'s steps have an RMS of a fifth of the rate. On molecules, the whole rate validates better.
+# Liu et al.'s steps have an RMS of a fifth of the rate. This factor, chosen on validation, makes it the rate.
 MATRIX_RATE = 5.0
 _MOMENTUM = 0.95
 _POLYNOMIAL, _ITERATIONS = (3.4445, -4.775, 2.0315), 5

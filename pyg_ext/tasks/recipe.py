@@ -17,8 +17,8 @@ from .runs import RUN_FILE, model_folder, read_run
 
 # Each option that shapes the model, and the constructor's name for it.
 _ARCHITECTURE = {"width": "hidden_channels", "layers": "num_layers", "ffn_width": "ffn_channels"}
-_ARCHITECTURE |= {name: name for name in ("heads", "readout", "max_hops", "paths", "variant", "norm_first")}
-_ARCHITECTURE |= {"mask_dist": "mask_dist"}
+_SAME_NAME = ("heads", "readout", "max_hops", "paths", "variant", "norm_first", "mask_dist")
+_ARCHITECTURE |= {name: name for name in _SAME_NAME}
 _DROPOUTS = ("dropout", "attn_dropout", "ffn_dropout", "input_dropout")
 
 
@@ -62,7 +62,7 @@ class Recipe:
         if given.get("lr") is None and preset not in PUBLISHED_PRESETS:
             fixed["lr"] = saved.get("lr", FINE_TUNING_LR)
         if given.get("optimizer") is None:
-            fixed["optimizer"] = saved.get("optimizer", "adamw")  # which that rate is meant for
+            fixed["optimizer"] = saved.get("optimizer", "adamw")  # the published rate is AdamW's
         if saved:  # the options that the run predates keep their defaults
             fixed = {name: value for name, value in fixed.items() if name in saved}
         return Recipe(replace(options, **fixed), model)

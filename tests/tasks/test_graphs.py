@@ -194,14 +194,14 @@ fit_resumable(sys.argv[1], optimizer={optimizer!r})
         torch.testing.assert_close(resumed.model.state_dict(), unbroken.model.state_dict(), atol=0, rtol=0)
 
 
-def ddp_process(folder):
+def ddp_process(folder, optimizer):
     model, scored = graphormer(), []
     test = [
         data.update({"x": data.x.index_fill(1, torch.tensor([3]), 100 + index)})
         for index, data in enumerate(graphs(11, 2))
     ]
     model.register_forward_pre_hook(lambda _, args: scored.extend(args[0][args[0][:, 3] >= 100, 3].unique().tolist()))
-    options = {**QUICK, "flag_steps": 2, "optimizer": "muon", "accelerator": "cpu"}
+    options = {**QUICK, "flag_steps": 2, "optimizer": optimizer, "accelerator": "cpu"}
     fit = fit_graph_predictor(model, graphs(21), graphs(1, 1), test, folder=folder, **options)
     report = {"scored": list(scored), "predictions": fit.test_predictions.tolist()}
     torch.testing.assert_close(
@@ -211,11 +211,12 @@ def ddp_process(folder):
     Path(folder, f"{os.environ['RANK']}.json").write_text(json.dumps(report))
 
 
-def test_ddp_scores_each_graph_exactly_once(tmp_path):
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_ddp_scores_each_graph_exactly_once(tmp_path, optimizer):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    program = f"from tests.tasks.test_graphs import ddp_process; ddp_process({str(tmp_path)!r})"
+    program = f"from tests.tasks.test_graphs import ddp_process; ddp_process({str(tmp_path)!r}, {optimizer!r})"
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     result = subprocess.run(
         [*torchrun, f"--master-port={port}", "--no-python", sys.executable, "-c", program],
